@@ -1,0 +1,76 @@
+"""Validated rows in the form that kernels take."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._kernels.compiler import Array
+
+NO_VECTOR = np.empty(0)
+NO_MATRIX = np.empty((0, 0))
+NO_STACK = np.empty((0, 0, 0))
+_FLOATS = {8: "float64", 4: "float32"}
+
+
+class Block:
+    """A contiguous float array or a CSR matrix, with its targets and weights.
+
+    `y` has one row per row of X. If `labelled`, its one column holds class indices.
+    Empty `weights` mean that every weight is 1.
+    """
+
+    def __init__(
+        self, X: Any, y: Array = NO_MATRIX, weights: Array = NO_VECTOR, labelled: bool = False
+    ) -> None:
+        self.X, self.y, self.weights, self.labelled = X, y, weights, labelled
+        self.n_rows, self.n_features = X.shape
+        self.sparse = not isinstance(X, np.ndarray)
+        floats = _FLOATS[X.dtype.itemsize]
+        if self.sparse:
+            index = f"uint{8 * X.indices.itemsize}"
+            self.rows: Any = (X.data, X.indices.view(index), X.indptr.view(index))
+            self.layout, self.size = f"csr_{floats}_{index}", X.nnz
+        else:
+            order = "C_" if X.flags.c_contiguous else "F_"
+            self.rows, self.layout, self.size = X, order + floats, X.size
+
+    def replace(self, **changes: Any) -> "Block":
+        """A block with some parts changed and the others shared."""
+        parts: dict[str, Any] = {"X": self.X, "y": self.y, "weights": self.weights}
+        return Block(**{**parts, **changes}, labelled=self.labelled)
+
+    def take(self, rows: Array | slice) -> "Block":
+        """Some of the rows, in C order."""
+        X = self.X[rows] if self.sparse else np.ascontiguousarray(self.X[rows])
+        weights = self.weights[rows] if len(self.weights) else NO_VECTOR
+        return Block(X, self.y[rows], weights, self.labelled)
+
+    def weights_of(self, rows: Array | slice) -> Array:
+        """The weights of some rows, as numbers even if they are all 1."""
+        every = self.weights if len(self.weights) else np.broadcast_to(1.0, self.n_rows)
+        return every[rows]
+
+    @functools.cached_property
+    def tile(self) -> int:
+        """Rows per tile: few enough to stay in cache from the scores to the gradient."""
+        if self.layout[0] == "F":
+            return 1024 if self.n_features <= 64 else 512
+        per_row = max(self.size // max(self.n_rows, 1), 1)
+        return max(32, min(256, 2**14 // per_row // 32 * 32))
+
+    def work(self, height: int) -> Array:
+        """Scratch space with one column per row of a tile."""
+        return np.empty((height, min(self.tile, max(self.n_rows, 1))))
+
+    def indices(self, tiles: range) -> Array:
+        """The rows of the tiles that start at `tiles`."""
+        if tiles.step == self.tile:
+            return np.arange(tiles.start, tiles.stop)
+        rows = np.add.outer(np.array(tiles), np.arange(self.tile)).ravel()
+        return rows[rows < tiles.stop]
+
+    def lane(self, n_outputs: int) -> Array:
+        """Scratch that, unless empty, asks kernels for (column, output) arrays."""
+        worthwhile = self.sparse and n_outputs > 1 and self.size > self.n_features
+        return np.empty(n_outputs) if worthwhile else NO_VECTOR

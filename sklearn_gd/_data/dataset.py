@@ -1,0 +1,96 @@
+"""The interface through which solvers see rows, and its in-memory implementation."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .._threads import thread_map
+from .block import Block
+
+# A task maps (block, first rows of tiles, *arguments) to a tuple of sums.
+Task = Callable[..., tuple[Any, ...]]
+
+# Below this many multiply-adds, waking a thread costs more than it saves.
+_MIN_PIECE = 2**19
+# Above this many, Ctrl-C would wait too long for a kernel.
+_MAX_PIECE = 2**28
+
+
+class Dataset(Protocol):
+    """Rows that can be summed over and transformed, one block at a time."""
+
+    n_rows: int
+    n_features: int
+    # The number of stored entries of X.
+    size: int
+    n_jobs: int | None
+
+    def total(
+        self, task: Task, *arguments: Any, every: int = 1, seed: int = 0,
+        effort: float = 1, result_size: int = 0,
+    ) -> tuple[Any, ...]:  # fmt: skip
+        """Add up a task's results over the rows, or over one tile in `every`.
+
+        `seed` picks which. `effort` (multiply-adds per stored entry) and
+        `result_size` (numbers returned) guide how finely the work is split.
+        """
+
+    def transform(self, function: Callable[..., Block], *arguments: Any) -> "Dataset":
+        """The data set of ``function(block, position, *arguments)``."""
+
+
+def add_results(*results: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add tuples entry by entry."""
+    total = results[0]
+    for result in results[1:]:
+        total = tuple(map(operator.add, total, result))
+    return total
+
+
+def split_rows(block: Block, effort: float, result_size: int, every: int = 1) -> list[range]:
+    """Cut a block into pieces for threads.
+
+    The cuts ignore the number of threads, so sums round alike for any `n_jobs`.
+    """
+    step = block.tile * every
+    work = (block.size + 8 * block.n_rows) * effort / every
+    if work < 2 * _MIN_PIECE:
+        return [range(0, block.n_rows, step)]
+    wanted = min(work / _MIN_PIECE, max(work / (4 * _MIN_PIECE + 100 * result_size), 2), 64)
+    count = 2 ** int(max(wanted, work / _MAX_PIECE)).bit_length() // 2
+    length = -(-block.n_rows // (count * step)) * step
+    starts = range(0, block.n_rows, length)
+    return [range(start, min(start + length, block.n_rows), step) for start in starts]
+
+
+class InMemory:
+    """One block, summed by threads."""
+
+    def __init__(self, block: Block, n_jobs: int | None) -> None:
+        self.block, self.n_jobs = block, n_jobs
+        self.n_rows, self.n_features, self.size = block.n_rows, block.n_features, block.size
+
+    def total(
+        self, task: Task, *arguments: Any, every: int = 1, seed: int = 0,
+        effort: float = 1, result_size: int = 0,
+    ) -> tuple[Any, ...]:  # fmt: skip
+        block = self.block
+        skip = seed % every * block.tile
+
+        def run(tiles: range) -> tuple[Any, ...]:
+            start = tiles.start + skip if tiles.start + skip < tiles.stop else tiles.start
+            return task(block, range(start, tiles.stop, tiles.step), *arguments)
+
+        pieces = split_rows(block, effort, result_size, every)
+        if len(pieces) == 1:
+            return run(pieces[0])
+        # Waves keep the results that wait to be added within about 256 MB.
+        wave = max(2, 2**25 // (result_size + 1))
+        total: list[tuple[Any, ...]] = []
+        for first in range(0, len(pieces), wave):
+            results = thread_map(run, pieces[first : first + wave], self.n_jobs)
+            total = [add_results(*total, *results)]
+        return total[0]
+
+    def transform(self, function: Callable[..., Block], *arguments: Any) -> "InMemory":
+        return InMemory(function(self.block, 0, *arguments), self.n_jobs)

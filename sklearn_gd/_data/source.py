@@ -1,0 +1,45 @@
+"""A user's X, y and weights on their way to becoming a `Dataset`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .block import Block
+from .dataset import Dataset, InMemory
+
+
+class Source(Protocol):
+    """Partitions, each already passed through a check that gives (X, y, weights)."""
+
+    def survey(self, function: Callable[..., Any]) -> list[Any]:
+        """``function(y, weights)`` for each partition that has rows."""
+
+    def dataset(self, encode: Callable[..., Block]) -> Dataset:
+        """The blocks ``encode(X, y, weights)``. Call `survey` first."""
+
+
+class _Local:
+    def __init__(self, parts: tuple[Any, Any, Any], n_jobs: int | None) -> None:
+        self.parts, self.n_jobs = parts, n_jobs
+
+    def survey(self, function: Callable[..., Any]) -> list[Any]:
+        return [function(*self.parts[1:])]
+
+    def dataset(self, encode: Callable[..., Block]) -> Dataset:
+        return InMemory(encode(*self.parts), self.n_jobs)
+
+
+def is_dask(X: Any) -> bool:
+    """Whether X is a Dask collection, without importing Dask."""
+    return "dask" in sys.modules and hasattr(type(X), "__dask_graph__")
+
+
+def open_source(
+    X: Any, y: Any, weights: Any, check: Callable[..., tuple[Any, Any, Any]], n_jobs: int | None
+) -> Source:
+    """`check` takes a partition's X, y and weights, and the fewest rows it may have."""
+    if is_dask(X):
+        from .distributed import DaskSource
+
+        return DaskSource(X, y, weights, check)
+    return _Local(check(X, y, weights, 1), n_jobs)

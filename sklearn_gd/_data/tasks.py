@@ -1,0 +1,145 @@
+"""The sums that solvers ask of rows. Each runs alike on a thread or on a Dask worker."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._kernels import passes
+from .._kernels.compiler import Array, Function
+from .._threads import thread_map
+from .block import NO_MATRIX, NO_STACK, Block
+from .dataset import split_rows
+
+
+class Probe:
+    """Weights in the units of X, with the loss to evaluate at them.
+
+    Output c predicts `columns[c]` of the targets. Each row of `shapes` belongs to a
+    group of outputs: one output, or all the classes of a softmax.
+    """
+
+    def __init__(
+        self, evaluate: Function, coef: Array, intercept: Array, columns: Array, shapes: Array
+    ) -> None:
+        self.evaluate, self.columns, self.shapes = evaluate, columns, shapes
+        self.coef, self.intercept = coef, intercept
+
+    @functools.cached_property
+    def transposed(self) -> Array:
+        return np.ascontiguousarray(self.coef.T)
+
+    def run(
+        self, block: Block, tiles: range, with_gradient: bool, kept: Array = NO_STACK
+    ) -> tuple[float, Array, Array]:
+        """The weight of the rows, the kernel's table of totals, and slopes @ X."""
+        k, d = len(self.columns), block.n_features
+        lane, totals = block.lane(k), np.zeros((4, k))
+        flip = len(lane) > 0
+        gradient = np.zeros((d, k) if flip else (k, d)) if with_gradient else NO_MATRIX
+        weight = passes.loss_pass(block.layout, self.evaluate)(
+            block.rows, block.y, block.weights, block.labelled,
+            tiles.start, tiles.stop, tiles.step,
+            self.transposed if flip else self.coef, self.intercept, self.columns,
+            self.shapes, totals, gradient, kept, block.work(3 * k + 3), lane,
+        )  # fmt: skip
+        return weight, totals, gradient.T if flip else gradient
+
+    def row_terms(self, block: Block, tiles: range) -> Iterator[tuple[range, Array, Array]]:
+        """Yield tiles, their rows and the rows' slopes and curvatures, in bounded pieces."""
+        k = len(self.columns)
+        length = max(2**19 // (k * block.tile), 1) * tiles.step
+        for start in range(tiles.start, tiles.stop, length):
+            piece = range(start, min(start + length, tiles.stop), tiles.step)
+            rows = block.indices(piece)
+            kept = np.empty((2, k, len(rows)))
+            self.run(block, piece, False, kept)
+            yield piece, rows, kept
+
+
+def loss_sums(block: Block, tiles: range, probe: Probe, with_gradient: bool) -> tuple[Any, ...]:
+    """See `Probe.run`."""
+    return probe.run(block, tiles, with_gradient)
+
+
+def _power_sums(block: Block, tiles: range, factors: Array) -> Array:
+    k, d = max(len(factors), 1), block.n_features
+    lane = block.lane(k)
+    out = np.zeros((2, d, k) if len(lane) else (2, k, d))
+    passes.moment_pass(block.layout)(
+        block.rows, tiles.start, tiles.stop, tiles.step, factors, out, block.work(k), lane
+    )
+    return out.transpose(0, 2, 1) if len(lane) else out
+
+
+def column_sums(block: Block, tiles: range) -> tuple[Any, ...]:
+    """The weighted sums of each column and of its square."""
+    weights = block.weights[None, tiles.start : tiles.stop]
+    return (_power_sums(block, tiles, weights)[:, 0],)
+
+
+def shifted_sums(block: Block, tiles: range, columns: Array, shift: Array) -> tuple[Any, ...]:
+    """`column_sums` of X[:, columns] - shift, which keeps the digits that an offset takes."""
+    total = np.zeros((2, len(columns)))
+    length = max(2**18 // len(columns), 1)
+    for start in range(tiles.start, tiles.stop, length):
+        rows = slice(start, min(start + length, tiles.stop))
+        part = block.X[rows][:, columns]
+        part = (part.toarray() if block.sparse else part) - shift
+        weighted = part * block.weights_of(rows)[:, None]
+        total += weighted.sum(axis=0), np.einsum("ij,ij->j", weighted, part)
+    return (total,)
+
+
+def target_sums(block: Block, tiles: range, n_columns: int) -> tuple[Any, ...]:
+    """The total weight, the number of rows with any, and each target's weighted sum."""
+    rows = slice(tiles.start, tiles.stop)
+    y, weights = block.y[rows], block.weights[rows]
+    weighted = len(weights) > 0
+    weight = weights.sum() if weighted else float(len(y))
+    count = np.count_nonzero(weights) if weighted else len(y)
+    if block.labelled:
+        codes = y[:, 0].astype(np.intp)
+        per_class = np.bincount(codes, weights if weighted else None, n_columns)
+        return weight, count, 2.0 * per_class - weight
+    return weight, count, np.einsum("i,ij->j", weights, y) if weighted else y.sum(axis=0)
+
+
+def diagonal_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
+    """For each output, the sums of h, h x and h x^2, where h is a row's curvature."""
+    mass: Any = 0.0
+    powers: Any = 0.0
+    for piece, _, kept in probe.row_terms(block, tiles):
+        mass = mass + kept[1].sum(axis=1)
+        powers = powers + _power_sums(block, piece, kept[1])
+    return mass, powers
+
+
+def squared_norms(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
+    """The sum of scale * (x - centre)^2 for some rows."""
+    norms = np.empty(len(rows))
+    passes.row_norms(block.layout)(block.rows, rows, centre, scale, norms)
+    return norms
+
+
+def gather(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
+    """Some rows as a dense matrix: centred, with a last column of ones, and scaled."""
+    out = np.empty((len(rows), block.n_features + 1))
+    passes.gather_rows(block.layout)(block.rows, rows, centre, scale, out)
+    return out
+
+
+def scores(block: Block, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[Array, bool]:
+    """X @ coef.T + intercept, and whether all of it is finite."""
+    k = len(coef)
+    out = np.empty((block.n_rows, k))
+    if len(block.lane(k)):
+        coef = np.ascontiguousarray(coef.T)
+    kernel = passes.score_pass(block.layout)
+
+    def run(tiles: range) -> bool:
+        work, lane = block.work(k), block.lane(k)
+        return kernel(block.rows, tiles.start, tiles.stop, coef, intercept, out, work, lane)
+
+    return out, all(thread_map(run, split_rows(block, (k + 3) / 4, 0), n_jobs))

@@ -1,0 +1,93 @@
+"""Turns annotated Python functions into cached, GIL-free machine code."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import numba
+from numba import types
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+# Full fastmath would let LLVM assume away the NaNs that reveal bad input.
+OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+# Helpers allocate nothing, so they can skip reference counting, which is atomic.
+HELPER_OPTIONS = {**OPTIONS, "_nrt": False}
+
+# Numba notices edits to a kernel's own file only, not to the helpers that it calls.
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in _SOURCES)).hexdigest()[:12]
+
+
+def _read_only(dtype: Any, ndim: int, order: str = "C") -> Any:
+    """The array type that accepts both writable and read-only arguments."""
+    return types.Array(dtype, ndim, order, readonly=True)
+
+
+Int = Annotated[int, types.int64]
+Real = Annotated[float, types.float64]
+Flag = Annotated[bool, types.boolean]
+Indices = Annotated[Array, _read_only(types.int64, 1)]
+Vector = Annotated[Array, _read_only(types.float64, 1)]
+Matrix = Annotated[Array, _read_only(types.float64, 2)]
+OutIndices = Annotated[Array, types.int64[::1]]
+OutVector = Annotated[Array, types.float64[::1]]
+OutMatrix = Annotated[Array, types.float64[:, ::1]]
+OutStack = Annotated[Array, types.float64[:, :, ::1]]
+# A dense array, or the (data, indices, indptr) of a CSR matrix: the layout decides.
+Rows = Annotated[Any, None]
+
+
+def _rows_type(layout: str) -> Any:
+    """Translate a layout such as "C_float64" or "csr_float32_uint32"."""
+    order, *dtypes = layout.split("_")
+    values, *index = (getattr(types, name) for name in dtypes)
+    if order == "csr":
+        return types.Tuple([_read_only(dtype, 1) for dtype in (values, *index, *index)])
+    return _read_only(values, 2, order)
+
+
+def helper(function: F) -> F:
+    """Make a function callable from kernels. It stays callable from Python."""
+    return register_jitable(**HELPER_OPTIONS)(function)
+
+
+def inline(function: F) -> F:
+    """Like `helper`, but always merged into the caller, so loops can vectorise."""
+    return register_jitable(**HELPER_OPTIONS, forceinline=True)(function)
+
+
+def kernel(factory: Function) -> Function:
+    """Compile what ``factory(*variant)`` returns, once per variant, on first use.
+
+    The result is called as ``name(layout, *variant)(*arguments)``, with an empty
+    layout for a kernel that takes no `Rows`. Argument types come from annotations.
+    """
+
+    @functools.cache
+    def specialise(layout: str = "", *variant: Any) -> Function:
+        function = factory(*variant)
+        signature = tuple(
+            get_args(annotation)[1] or _rows_type(layout)
+            for name, annotation in function.__annotations__.items()
+            if name != "return"
+        )
+        # One cache file per variant: processes that share an index file race on it.
+        words = [str(getattr(part, "__name__", part)) for part in variant]
+        function.__qualname__ = "_".join([factory.__name__, layout, *words, _DIGEST])
+        compiled: Any = numba.njit(nogil=True, **OPTIONS)(function)
+        if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            with contextlib.suppress(RuntimeError):  # No folder is writable.
+                compiled.enable_caching()
+            compiled.compile(signature)
+            compiled.disable_compile()
+        return compiled
+
+    return specialise

@@ -1,0 +1,151 @@
+"""The classic stochastic loop."""
+
+import numpy as np
+
+from .compiler import (
+    Array,
+    Flag,
+    Function,
+    Indices,
+    Int,
+    Matrix,
+    OutIndices,
+    OutMatrix,
+    OutStack,
+    OutVector,
+    Rows,
+    Vector,
+    helper,
+    kernel,
+)
+from .rows import axpy, dot, by_layout, entry, prefetch, prefetch_row, span, target, unsigned
+from .updates import (
+    BATCH,
+    GRADIENT,
+    INTERCEPT,
+    L1,
+    LISTED,
+    PENDING,
+    ROWS,
+    SCALE,
+    STEPS,
+    TOUCHED,
+    WEIGHT,
+    catch_up,
+    decayed_scale,
+    publish,
+    step_size,
+    take_step,
+)
+
+_LOOKAHEAD = 8
+
+
+@helper
+def _shuffle(order: Array, seed: Array) -> None:
+    """Fisher-Yates on the SplitMix64 generator, whose state is seed[0]."""
+    state = unsigned(seed[0])
+    for i in range(len(order) - 1, 0, -1):
+        state += unsigned(0x9E3779B97F4A7C15)
+        bits = (state ^ (state >> unsigned(30))) * unsigned(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> unsigned(27))) * unsigned(0x94D049BB133111EB)
+        j = unsigned(np.int64(bits >> unsigned(12)) * 2.0**-52 * (i + 1))
+        order[i], order[j] = order[j], order[i]
+    seed[0] = np.int64(state)
+
+
+def _touch_sparse(
+    X: Rows, i: int, slots: Array, marks: Array, clock: Array, options: Array, touched: Array
+) -> None:
+    """Add row i's columns to the mini-batch's list, and collect their L1 penalty."""
+    n = known = int(clock[TOUCHED])
+    stamp = clock[STEPS] + 1
+    start, stop = span(X, i)
+    for p in range(start, stop):
+        j = entry(X, i, p)[0]
+        if marks[LISTED, j] != stamp:
+            marks[LISTED, j], touched[n] = stamp, j
+            n += 1
+    clock[TOUCHED] = n
+    if options[L1]:
+        catch_up(slots, marks, clock, options, touched[known:], n - known)
+
+
+def _touch_dense(
+    X: Rows, i: int, slots: Array, marks: Array, clock: Array, options: Array, touched: Array
+) -> None:
+    clock[TOUCHED] = X.shape[1]
+
+
+_touch = by_layout(_touch_dense, _touch_sparse)
+_listed = by_layout(lambda X, touched: None, lambda X, touched: touched)
+
+
+@kernel
+def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
+    """`direct` means plain one-row steps with at most L2; `single`, one output."""
+
+    def run(
+        X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
+        shape: Vector, order: OutIndices, seed: OutIndices, start: Int, stop: Int,
+        finish: Flag, rates: Matrix, options: Vector, slots: OutStack,
+        marks: OutMatrix, clock: OutVector, touched: OutIndices, models: OutStack,
+    ) -> None:  # fmt: skip
+        """Visit order[start:stop] once for each row of `rates`.
+
+        A row of `rates` holds one rate, or one for each position in `order`. Unless
+        `seed` is empty, a visit from 0 shuffles first. Unless `models` is empty, each
+        visit ends by writing the model there. `finish` ends a short mini-batch.
+        """
+        k, d, n = 1 if single else len(columns), slots.shape[2] - 1, len(order)
+        scores, targets, curvatures = np.empty((k, 1)), np.empty((k, 1)), np.empty((k + 2, 1))
+        weight = np.empty(1)
+        coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
+        listed = _listed(X, touched)
+        for epoch in range(len(rates)):
+            if len(seed) and start == 0:
+                _shuffle(order, seed)
+            scale, steps = clock[SCALE], clock[STEPS]
+            for position in range(start, stop):
+                soon = order[min(position + _LOOKAHEAD, n - 1)]
+                prefetch_row(X, soon, order[min(position + 2 * _LOOKAHEAD, n - 1)])
+                prefetch(y, soon * y.shape[1])
+                if len(weights):
+                    prefetch(weights, soon)
+                i = order[position]
+                rate = rates[epoch, position if rates.shape[1] > 1 else 0]
+                if not direct:
+                    scale = clock[SCALE]
+                    _touch(X, i, slots, marks, clock, options, touched)
+
+                weight[0] = weights[i] if len(weights) else 1.0
+                for c in range(k):
+                    targets[c, 0] = target(y, i, columns[c], labelled)
+                    scores[c, 0] = scale * dot(X, i, coef, c) + coef[c, d]
+                evaluate(targets, scores, curvatures, weight, 0, k, 1, shape)
+
+                reach = intercept_reach = 1.0
+                if direct:
+                    steps += 1
+                    eta = step_size(rate, options, steps)
+                    scale = decayed_scale(slots, marks, clock, options, scale, eta)
+                    reach, intercept_reach = -eta / scale, -eta * options[INTERCEPT]
+                for c in range(k):
+                    slope = scores[c, 0]
+                    if slope != 0:
+                        axpy(X, i, reach * slope, gradient, c)
+                        gradient[c, d] += intercept_reach * slope
+                if not direct:
+                    clock[PENDING] += 1
+                    if clock[PENDING] >= options[BATCH]:
+                        take_step(slots, marks, clock, options, rate, listed, int(clock[TOUCHED]))
+            if not direct and finish and clock[PENDING]:
+                take_step(
+                    slots, marks, clock, options, rates[epoch, -1], listed, int(clock[TOUCHED])
+                )
+            if direct:
+                clock[SCALE], clock[STEPS], clock[ROWS] = scale, steps, steps
+            if len(models):
+                publish(slots, marks, clock, options, models[epoch])
+
+    return run

@@ -1,0 +1,243 @@
+"""Passes over the rows. They go tile by tile, so X leaves main memory once.
+
+`start`, `stop` and `stride` give the first row of each tile; the width of the scratch
+array `work` is the number of rows in a tile.
+"""
+
+from .compiler import (
+    Array,
+    Flag,
+    Function,
+    Indices,
+    Int,
+    Matrix,
+    OutIndices,
+    OutMatrix,
+    OutStack,
+    OutVector,
+    Real,
+    Rows,
+    Vector,
+    inline,
+    kernel,
+)
+from .elementary import exp
+from .rows import add_scores, add_sums, entry, span, target, unsigned
+
+
+@inline
+def _score_tile(
+    X: Rows, top: int, n: int, coef: Array, intercept: Array, out: Array, lane: Array
+) -> None:
+    for c in range(len(out)):
+        value = intercept[c]
+        for i in range(n):
+            out[c, i] = value
+    if coef.size:
+        add_scores(X, top, n, coef, out, lane)
+
+
+@kernel
+def score_pass() -> Function:
+    def run(
+        X: Rows, start: Int, stop: Int, coef: Matrix, intercept: Vector,
+        out: OutMatrix, work: OutMatrix, lane: OutVector,
+    ) -> bool:  # fmt: skip
+        """Write the scores to `out`, and say whether all are finite."""
+        zero = 0.0
+        for top in range(start, stop, work.shape[1]):
+            n = min(work.shape[1], stop - top)
+            _score_tile(X, top, n, coef, intercept, work, lane)
+            for c in range(len(work)):
+                for i in range(n):
+                    out[unsigned(top + i), c] = work[c, i]
+                    zero += 0.0 * work[c, i]
+        return zero == 0
+
+    return run
+
+
+@kernel
+def normalise_scores() -> Function:
+    def run(scores: Matrix, out: OutMatrix) -> None:
+        """The softmax of each row, maybe in place. A lone score stands against zero."""
+        n, k = out.shape
+        if scores.shape[1] == 1:
+            odds, pairs = scores.reshape(n), out.reshape(2 * n)
+            for i in range(n):
+                small = exp(-abs(odds[i]))
+                large = 1 / (1 + small)
+                pairs[2 * i] = small * large if odds[i] > 0 else large
+                pairs[2 * i + 1] = large if odds[i] > 0 else small * large
+            return
+        for i in range(n):
+            top = scores[i, 0]
+            for c in range(k):
+                top = max(top, scores[i, c])
+            for c in range(k):
+                out[i, c] = scores[i, c] - top
+        flat = out.reshape(n * k)
+        for p in range(n * k):
+            flat[p] = exp(flat[p])
+        for i in range(n):
+            total = 0.0
+            for c in range(k):
+                total += out[i, c]
+            for c in range(k):
+                out[i, c] *= 1 / total
+
+    return run
+
+
+@kernel
+def loss_pass(evaluate: Function) -> Function:
+    def run(
+        X: Rows, y: Matrix, weights: Vector, labelled: Flag,
+        start: Int, stop: Int, stride: Int,
+        coef: Matrix, intercept: Vector, columns: Indices, shapes: Matrix,
+        totals: OutMatrix, gradient: OutMatrix, kept: OutStack,
+        work: OutMatrix, lane: OutVector,
+    ) -> float:  # fmt: skip
+        """Add up the loss, with one row of `shapes` for each group of outputs.
+
+        `totals` has a column per output. Its rows take the three sums of `evaluate`
+        (at each group's first output) and the sum of the slopes. Unless empty,
+        `gradient` takes slopes @ X, and `kept` each row's slopes and curvatures.
+        Returns the weight of the rows visited.
+        """
+        k = len(columns)
+        group = k // len(shapes)
+        scores, targets = work[:k], work[k : 2 * k]
+        curvatures, tile_weights = work[2 * k : 3 * k + 2], work[3 * k + 2]
+        weight, done = 0.0, 0
+        for top in range(start, stop, stride):
+            n = min(work.shape[1], stop - top)
+            _score_tile(X, top, n, coef, intercept, scores, lane)
+            for i in range(n):
+                tile_weights[i] = weights[unsigned(top + i)] if len(weights) else 1.0
+                weight += tile_weights[i]
+            for c in range(k):
+                column = columns[c]
+                for i in range(n):
+                    targets[c, i] = target(y, unsigned(top + i), column, labelled)
+            for g in range(len(shapes)):
+                c = g * group
+                exact, smoothed, squares = evaluate(
+                    targets, scores, curvatures, tile_weights, c, c + group, n, shapes[g]
+                )
+                totals[0, c] += exact
+                totals[1, c] += smoothed
+                totals[2, c] += squares
+            if gradient.size:
+                add_sums(X, top, n, scores, gradient, lane, False)
+            for c in range(k):
+                slope = 0.0
+                for i in range(n):
+                    slope += scores[c, i]
+                totals[3, c] += slope
+                for i in range(n if kept.size else 0):
+                    kept[0, c, unsigned(done + i)] = scores[c, i]
+                    kept[1, c, unsigned(done + i)] = curvatures[c, i]
+            done += n
+        return weight
+
+    return run
+
+
+@kernel
+def moment_pass() -> Function:
+    def run(
+        X: Rows, start: Int, stop: Int, stride: Int, factors: Matrix,
+        out: OutStack, work: OutMatrix, lane: OutVector,
+    ) -> None:  # fmt: skip
+        """Add factors @ X to out[0] and factors @ X^2 to out[1]; no factors means 1."""
+        done = 0
+        for top in range(start, stop, stride):
+            n = min(work.shape[1], stop - top)
+            for c in range(len(work)):
+                for i in range(n):
+                    work[c, i] = factors[c, unsigned(done + i)] if factors.size else 1.0
+            for power in range(2):
+                add_sums(X, top, n, work, out[power], lane, power == 1)
+            done += n
+
+    return run
+
+
+@kernel
+def row_norms() -> Function:
+    def run(X: Rows, rows: Indices, centre: Vector, scale: Vector, out: OutVector) -> None:
+        """out[r] = sum of scale * (X[rows[r]] - centre)^2."""
+        empty_row = 0.0
+        for j in range(len(centre)):
+            empty_row += scale[j] * centre[j] * centre[j]
+        for r in range(len(rows)):
+            i, total = rows[r], 0.0
+            start, stop = span(X, i)
+            for p in range(start, stop):
+                j, x = entry(X, i, p)
+                total += scale[j] * x * (x - 2 * centre[j])
+            out[r] = max(total + empty_row, 0.0)
+
+    return run
+
+
+@kernel
+def gather_rows() -> Function:
+    def run(X: Rows, rows: Indices, centre: Vector, scale: Vector, out: OutMatrix) -> None:
+        """out[r] = scale[r] * (X[rows[r]] - centre), then scale[r] for the intercept."""
+        d = len(centre)
+        for r in range(len(rows)):
+            i, factor = rows[r], scale[r]
+            for j in range(d):
+                out[r, j] = 0.0
+            start, stop = span(X, i)
+            for p in range(start, stop):
+                j, x = entry(X, i, p)
+                out[r, j] = x
+            for j in range(d):
+                out[r, j] = (out[r, j] - centre[j]) * factor
+            out[r, d] = factor
+
+    return run
+
+
+@kernel
+def sample_rows() -> Function:
+    def run(
+        importance: Vector, spacing: Real, offset: Real, picks: OutIndices,
+        boost: OutVector,
+    ) -> int:  # fmt: skip
+        """Pick rows systematically, each with chance min(1, importance / spacing).
+
+        `boost` takes the inverse of that chance. Returns the number picked.
+        """
+        count, level = 0, offset * spacing
+        for i in range(len(importance)):
+            share = min(importance[i], spacing)
+            level += share
+            if level >= spacing and share > 0:
+                level -= spacing
+                picks[count], boost[count] = i, spacing / share
+                count += 1
+        return count
+
+    return run
+
+
+@kernel
+def find_repeats() -> Function:
+    def run(X: Rows, n_rows: Int, last_row: OutIndices) -> bool:
+        """Whether a sparse row stores a column twice. `last_row` starts as zeros."""
+        for i in range(n_rows):
+            start, stop = span(X, i)
+            falls = 0
+            for p in range(start + unsigned(1), stop):
+                falls += X[1][p] <= X[1][p - unsigned(1)]
+            for p in range(start, stop if falls else start):
+                if last_row[X[1][p]] == i + 1:
+                    return True
+                last_row[X[1][p]] = i + 1
+        return False
+
+    return run

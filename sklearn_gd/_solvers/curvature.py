@@ -1,0 +1,135 @@
+"""Approximate curvature of J, to precondition steps. Richer kinds cost more.
+
+All arrays here are in centred coordinates, with one row per output of a group and
+the intercept last.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .._kernels.compiler import Array
+from .._kernels.quadratic import sparse_minimum
+
+
+class Diagonal:
+    """One number per weight, about the curvature-weighted mean of its column."""
+
+    def __init__(
+        self, mass: Array, powers: Array, centre: Array, variance: Array, l2: float,
+        fit_intercept: bool,
+    ) -> None:  # fmt: skip
+        self.mass = mass = np.maximum(mass, 1e-300)[:, None]
+        first, second = powers
+        mean = first / mass if fit_intercept else np.zeros_like(first)
+        spread = second - mean * first
+        # Where a large offset has cancelled the digits, the column's variance stands in.
+        lost = spread <= 1e-10 * second
+        self.spread = np.where(lost, mass * variance, spread)
+        self.offset = np.where(lost, 0.0, mean - centre)
+        self.inverse = (variance > 0) / (self.spread + (1e-4 * mass * variance + l2 + 1e-300))
+        self.intercept_inverse = fit_intercept / mass[:, 0]
+
+    def diagonal(self, width: int) -> Array:
+        """The curvature of the loss along each weight."""
+        return np.hstack([self.spread, self.mass])
+
+    def solve(self, gradient: Array) -> Array:
+        step = np.empty_like(gradient)
+        coef = step[:, :-1]
+        np.multiply(self.offset, gradient[:, -1:], out=coef)
+        np.subtract(gradient[:, :-1], coef, out=coef)
+        coef *= self.inverse
+        shift = np.einsum("ij,ij->i", self.offset, coef)
+        step[:, -1] = gradient[:, -1] * self.intercept_inverse - shift
+        return step
+
+
+class Matrix:
+    """A stack of matrices: one for each output, or one across them all.
+
+    `ridge` is added to the diagonal, then `damping` times the result. With a `basis`,
+    the matrices are in whitened coordinates.
+    """
+
+    def __init__(
+        self, blocks: Array, ridge: Array, damping: Array | float, basis: Array | None = None
+    ) -> None:
+        self.blocks, self.basis = blocks, basis
+        self.damped = blocks.copy()
+        count, size, _ = blocks.shape
+        diagonal = self.damped.reshape(count, -1)[:, :: size + 1]
+        if basis is None:
+            diagonal += ridge.reshape(count, size)
+            self.scale = diagonal.copy()
+            self.extra = damping * self.scale
+        else:
+            for own, part in zip(self.damped, ridge.reshape(count, size), strict=True):
+                for corner in range(0, size, len(basis)):
+                    span = slice(corner, corner + len(basis))
+                    own[span, span] += basis.T @ (part[span, None] * basis)
+            self.extra = np.full((count, size), 1e-14 * diagonal.max())
+        diagonal += self.extra
+        self._factors: list[Array] = []
+
+    def diagonal(self, width: int) -> Array:
+        """The curvature of the loss along each weight."""
+        return self.blocks.diagonal(axis1=1, axis2=2).reshape(-1, width)
+
+    @property
+    def factors(self) -> list[Array]:
+        """Cholesky factors, with more damping if rounding has made a block indefinite."""
+        for block in self.damped[len(self._factors) :]:
+            factor, failed = lapack.dpotrf(block.T, clean=False)
+            for exponent in range(-14, 3):
+                if not failed:
+                    break
+                boosted = block + np.diag(10.0**exponent * np.abs(block.diagonal()))
+                factor, failed = lapack.dpotrf(boosted.T, clean=False)
+            self._factors.append(factor)
+        return self._factors
+
+    def solve(self, gradient: Array) -> Array:
+        basis, factors = self.basis, self.factors
+        step = gradient.copy() if basis is None else gradient @ basis
+        for factor, part in zip(factors, step.reshape(len(factors), -1), strict=True):
+            part[:] = lapack.dpotrs(factor, part)[0]
+        return step if basis is None else step @ basis.T
+
+    def sparse_step(self, gradient: Array, x: Array, l1: Array, signed: Array) -> Array:
+        """The step to the minimum of the quadratic plus the L1 term, within the bounds."""
+        moved = x.flatten()
+        sparse_minimum()(self.damped[0], gradient.flatten(), moved, l1.ravel(), signed.ravel())
+        return moved.reshape(x.shape) - x
+
+    def learn(self, step: Array, change: Array) -> None:
+        """The BFGS update, for `sparse_step`, from a step and the gradient's change."""
+        matrix = self.damped[0]
+        image = matrix @ step
+        expected, found = step @ image, step @ change
+        if found > 0.05 * expected > 0:
+            matrix += np.outer(change, change / found) - np.outer(image, image / expected)
+            self._factors = []
+
+    def hides(self, gradient: Array, resolution: Array, amount: float) -> bool:
+        """Whether directions that the damping masks could hold `amount` of decrease.
+
+        Repeated solves filter out all other directions. What is left is priced at the
+        smallest curvature that can be resolved, as a share of the diagonal.
+        """
+        extra = self.extra.reshape(gradient.shape)
+        price = 1 / (self.scale.reshape(gradient.shape) * resolution)
+        for _ in range(16):
+            gradient = extra * self.solve(gradient)
+            if np.vdot(gradient, gradient * price) <= amount:
+                return False
+        return True
+
+    def whitening(self, width: int) -> Array:
+        """A basis of the columns in which the curvature is close to the identity."""
+        own = [
+            block[corner : corner + width, corner : corner + width]
+            for block in self.damped
+            for corner in range(0, len(block), width)
+        ]
+        factor = Matrix(np.mean(own, axis=0)[None], np.zeros(width), 0.0).factors[0]
+        return np.ascontiguousarray(np.triu(lapack.dtrtri(factor)[0]))

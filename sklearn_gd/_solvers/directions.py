@@ -1,0 +1,58 @@
+"""Search directions: preconditioned L-BFGS, and its orthant-wise form for L1."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.linalg.blas import daxpy, ddot
+
+from .._kernels.compiler import Array
+
+# A step, the change that it made to the gradient, and their inner product; all flat.
+Pair = tuple[Array, Array, float]
+
+
+def quasi_newton(gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> Array:
+    """The L-BFGS direction by the two-loop recursion, on flat arrays."""
+    work, shares = -gradient, []
+    for step, change, product in reversed(pairs):
+        shares.append(ddot(step, work) / product)
+        work = daxpy(change, work, a=-shares[-1])
+    work = solve(work)
+    if pairs:
+        _, change, product = pairs[-1]
+        work *= product / max(ddot(change, solve(change)), 1e-300)
+    for step, change, product in pairs:
+        work = daxpy(step, work, a=shares.pop() - ddot(change, work) / product)
+    return work
+
+
+def least_subgradient(gradient: Array, x: Array, l1: Array, signed: Array) -> Array:
+    """The gradient with the L1 term and the bounds counted; zero at an optimum."""
+    rising = np.minimum(gradient + l1, 0.0)
+    falling = np.maximum(gradient - l1, 0.0) * (signed == 0)
+    return np.where(x == 0, rising + falling, gradient + l1 * np.sign(x))
+
+
+def orthant_wise(
+    slope: Array, x: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array]
+) -> Array:
+    """`quasi_newton` on the weights that are not held at zero; `slope` is the subgradient."""
+    free = np.flatnonzero((x != 0) | (slope != 0))
+    full = np.zeros_like(x)
+    if not len(free):
+        return full
+
+    def solve_free(vector: Array) -> Array:
+        full[free] = vector
+        return solve(full)[free]
+
+    kept = []
+    for step, change, product in pairs:
+        step, change = step[free], change[free]
+        if (own := ddot(step, change)) > 0.1 * product:
+            kept.append((step, change, own))
+    direction = quasi_newton(slope[free], kept, solve_free)
+    # A weight may leave zero only in the direction in which J falls.
+    direction[(x[free] == 0) & (direction * slope[free] >= 0)] = 0.0
+    full[free] = direction
+    return full

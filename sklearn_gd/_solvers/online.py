@@ -1,0 +1,206 @@
+"""The automatic stream: each chunk minimises its loss plus a memory of earlier rows.
+
+A memory is a dictionary of plain arrays. Its "method" says which kind it is:
+
+- "matrix": a curvature matrix, for models small enough to afford one;
+- "diagonal": one curvature per weight;
+- "fit": what a full fit leaves, from which one of the others is built when needed.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .._data import Block, InMemory
+from .._kernels import stream, stream_diagonal
+from .._kernels.compiler import Array
+from .._kernels.quadratic import solve_smooth, solve_sparse
+from .._kernels.stream_matrix import absorb_batch
+from .._objective import NotFiniteError, Objective, Outputs
+from .._settings import Settings
+from .._threads import serial_blas
+
+Memory = dict[str, Any]
+
+_MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
+# A fit keeps less, as most fitted models never stream.
+MAX_FIT_ENTRIES = 2**21
+TUNE = [1.0, 0.0, 0.0]
+TUNE_D = [0.1, 1.0, 1.0]
+
+
+def block_size(k: int, width: int, group: int) -> int:
+    """The side of each curvature matrix; 0 if the model is too large for any."""
+    if group > 1 and k * width <= _MAX_COUPLED:
+        return k * width
+    return width if width <= _MAX_WIDTH and k * width**2 <= _MAX_ENTRIES else 0
+
+
+def own_blocks(hessian: Array, width: int) -> Array:
+    """Each output's own block of a stack of curvature matrices."""
+    count = hessian.shape[1] // width
+    parts = hessian.reshape(len(hessian), count, width, count, width)
+    return np.einsum("bcicj->bcij", parts).reshape(-1, width, width).copy()
+
+
+def _empty(k: int, width: int, size: int) -> Memory:
+    memory: Memory = {"tally": np.zeros(stream.LEVELS + 2 * k)}
+    if not size:
+        weights = np.zeros((k, width, 3))
+        return {"method": "diagonal", "weights": weights, "full": None, "centre": None, **memory}
+    return {
+        "method": "matrix",
+        "moments": np.zeros((2, width - 1)),
+        "gradient": np.zeros((k, width)),
+        "hessian": np.zeros((k * width // size, size, size)),
+        **memory,
+    }
+
+
+def from_fit(fit: Memory, model: Array) -> Memory:
+    """Spread a fit's memory, which leaves out unused columns, over the whole model."""
+    (k, width), used, curvature = model.shape, fit["columns"], fit["curvature"]
+    if curvature.ndim == 3 and width > max(_MAX_WIDTH, len(used)):
+        curvature = own_blocks(curvature, len(used)).diagonal(axis1=1, axis2=2)
+    if curvature.ndim == 2:
+        memory = _empty(k, width, 0)
+        memory["weights"][:, used, stream_diagonal.CURVATURE] = curvature
+        memory["weights"][:, used[:-1], stream_diagonal.GRADIENT] = fit["gradient"][:, :-1]
+        centre, variance = fit["moments"]
+        offset = centre**2 > variance
+        memory["full"], memory["centre"] = used[:-1][offset], centre[offset]
+    else:
+        count = curvature.shape[1] // len(used)
+        memory = _empty(k, width, count * width)
+        places = np.add.outer(np.arange(count) * width, used).ravel()
+        memory["hessian"][:, places[:, None], places] = curvature
+        memory["gradient"][:, used] = fit["gradient"]
+        memory["moments"][:, used[:-1]] = fit["moments"] * [[1.0], [fit["tally"][stream.WEIGHT]]]
+    memory["tally"] = np.array(fit["tally"])
+    return memory
+
+
+class Stream:
+    """The automatic update for fixed settings and outputs. It holds no state."""
+
+    def __init__(self, settings: Settings, outputs: Outputs) -> None:
+        self.settings, self.outputs = settings, outputs
+        self.shape = np.array([*settings.loss.shape, 0.0, 0.0])
+        decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
+        numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
+        self.options = np.array([*numbers, *TUNE])
+        self.options_d = np.array([*numbers, *TUNE_D])
+
+    @functools.cached_property
+    def _absorb_batch(self) -> Any:
+        settings = self.settings
+        solve = solve_sparse if settings.l1 or settings.positive else solve_smooth
+        return absorb_batch("", self.outputs.evaluate, solve, settings.loss.quadratic)
+
+    def update(
+        self, block: Block, model: Array, memory: Memory | None, seed: Callable[[], int]
+    ) -> tuple[Array, Memory, float]:
+        """Learn from rows with positive weights, overwriting `model`.
+
+        Returns the model, a new memory, and the rows' summed loss beforehand.
+        """
+        k, width = model.shape
+        if memory is None:
+            memory = _empty(k, width, block_size(k, width, self.outputs.group))
+            if self.settings.fit_intercept:
+                self._begin(block, model, memory)
+        elif memory["method"] == "fit":
+            memory = from_fit(memory, model)
+        else:
+            memory = {
+                name: np.array(part) if isinstance(part, np.ndarray) else part
+                for name, part in memory.items()
+            }
+        if memory["method"] == "matrix":
+            absorb, size = self._with_matrix, memory["hessian"].shape[1]
+            row_work = k * width * size
+            length = max(min(2**31 // row_work, 2**20 // k, 4096), 64)
+            heavy = row_work * (block.n_rows + size / 3) > 2**22
+        else:
+            absorb, heavy = self._with_diagonal, False
+            length = max(2**24 * block.n_rows // (k * (block.size + 8 * block.n_rows)), 1)
+        if block.n_rows <= length and not heavy:
+            return model, memory, absorb(block, model, memory)
+        objective = Objective(InMemory(block, self.settings.n_jobs), self.settings, self.outputs)
+        sums = objective.sums_at(model[None])
+        with serial_blas():
+            for start in range(0, block.n_rows, length):
+                absorb(block.take(slice(start, start + length)), model, memory)
+        return model, memory, float(sums.loss.sum() * sums.weight)
+
+    def _begin(self, block: Block, model: Array, memory: Memory) -> None:
+        """Start near the first rows, so that offsets in X and y cost no digits."""
+        if memory["method"] == "matrix":
+            first = block.X[:1]
+            memory["moments"][0] = (first.toarray() if block.sparse else first)[0]
+        if self.settings.loss.domain:
+            mean = block.y.mean(axis=0)
+            model[:, -1] = np.log(np.where(mean > 0, mean, 1.0))
+
+    def _with_matrix(self, block: Block, model: Array, memory: Memory) -> float:
+        X = block.X
+        if block.layout != "C_float64":
+            X = np.ascontiguousarray(X.toarray() if block.sparse else X, np.float64)
+        loss = self._absorb_batch(
+            X, block.y, block.weights, block.labelled, self.outputs.columns,
+            self.outputs.group, self.shape, self.options, model, memory["tally"],
+            memory["moments"], memory["gradient"], memory["hessian"],
+        )  # fmt: skip
+        if not loss < np.inf:
+            raise NotFiniteError
+        return loss
+
+    def _with_diagonal(self, block: Block, model: Array, memory: Memory) -> float:
+        block = block.take(slice(None)) if block.layout[0] == "F" else block
+        if self.settings.fit_intercept:
+            block = _centre_full_columns(block, memory)
+        full, centre = memory["full"], memory["centre"]
+        shifted = full is not None and len(full)
+        if shifted:
+            model[:, -1] += model[:, full] @ centre
+        loss = stream_diagonal.absorb_rows(block.layout, self.outputs.evaluate)(
+            block.rows, block.y, block.weights, block.labelled, self.outputs.columns,
+            self.outputs.group, self.shape, self.options_d, model, memory["tally"],
+            memory["weights"],
+        )  # fmt: skip
+        if not loss < np.inf:
+            raise NotFiniteError
+        if shifted:
+            model[:, -1] -= model[:, full] @ centre
+        return loss
+
+
+def _centre_full_columns(block: Block, memory: Memory) -> Block:
+    """Centre the columns that have never held a zero, which keeps a sparse block sparse.
+
+    Per-weight steps cannot otherwise separate a column's offset from the intercept.
+    """
+    X, full, centre = block.X, memory["full"], memory["centre"]
+    if full is None:
+        full = X[:1].nonzero()[1].astype(np.int64)
+        centre = np.zeros(len(full))
+    if len(full):
+        part = X[:, full]
+        still = np.asarray((part != 0).sum(axis=0)).ravel() == block.n_rows
+        full, centre, part = full[still], centre[still], part[:, still]
+        weights = block.weights_of(slice(None))
+        total = memory["tally"][stream.WEIGHT] + weights.sum()
+        centre = centre + weights @ ((part.toarray() if block.sparse else part) - centre) / total
+    memory["full"], memory["centre"] = full, centre
+    if not len(full):
+        return block
+    shift = np.zeros(block.n_features)
+    shift[full] = centre
+    if block.sparse:
+        return block.replace(
+            X=sparse.csr_array((X.data - shift[X.indices], X.indices, X.indptr), X.shape)
+        )
+    return block.replace(X=X - shift)

@@ -1,0 +1,119 @@
+"""What a descent knows of its problem: coordinates, curvature and what each costs."""
+
+import numpy as np
+
+from .._data import gram, tasks
+from .._kernels.compiler import Array
+from .._objective import Objective
+from .curvature import Diagonal, Matrix
+
+# The kinds of curvature, from cheap to rich. Only FULL can vouch for convergence.
+DIAGONAL, BLOCKS, FULL = range(3)
+
+# Costs are counted in multiply-adds at BLAS speed, never timed, so fits are repeatable.
+_ITERATION_OVERHEAD = 3e6
+_MAX_ENTRIES = 2**24
+_DAMPING = 1e-7
+
+
+class Terrain:
+    """An objective in centred coordinates, where the intercept is the score at the mean."""
+
+    def __init__(self, objective: Objective, seed: int) -> None:
+        self.objective, self.seed = objective, seed
+        self.settings = settings = objective.settings
+        self.centre, self.variance = objective.moments
+        self.group, self.width = objective.outputs.group, len(self.centre) + 1
+        self.constrained = settings.l1 > 0 or settings.positive
+        # Weights of constant columns, and an unwanted intercept, stay at zero.
+        self.spread = np.append(self.variance, float(settings.fit_intercept))
+        self.live = self.spread > 0
+        self.magnitude = np.sqrt(self.spread + np.append(self.centre, 0.0) ** 2)
+        self.penalised = np.ones((self.group, self.width))
+        self.penalised[:, -1] = 0.0
+        self.l2 = settings.l2 * self.penalised
+
+        data = objective.data
+        per_entry = (6 + 2 * self.group) * (1 if data.size == data.n_rows * data.n_features else 3)
+        self._pass_cost = data.size * per_entry + 60 * data.n_rows * self.group
+        self.kinds = [DIAGONAL]
+        if self.group > 1 and not self.constrained and self.group * self.width**2 <= _MAX_ENTRIES:
+            self.kinds.append(BLOCKS)
+        if (self.group * self.width) ** 2 <= _MAX_ENTRIES:
+            self.kinds.append(FULL)
+        self._shared: dict[tuple[int, int, bool], Array] = {}
+
+    def iteration_cost(self, every: int) -> float:
+        return self._pass_cost / every + 400 * self.group * self.width + _ITERATION_OVERHEAD
+
+    def _row_cost(self, kind: int) -> float:
+        size = self.group * self.width if kind == FULL else self.width
+        return self.group * self.width * (size / 2 + 15)
+
+    def sample_rate(self, kind: int, every: int) -> float:
+        """The share of the rows from which to estimate a matrix."""
+        rows = self.objective.targets[1] / every
+        passes = 6 if self.settings.loss.quadratic else 1
+        affordable = passes * self.iteration_cost(every) / self._row_cost(kind)
+        wanted = max(2000, 8 * self.width, affordable)
+        return 1.0 if 2 * wanted >= rows else wanted / rows
+
+    def refresh_cost(self, kind: int, every: int) -> float:
+        if kind == DIAGONAL:
+            return 2 * self.iteration_cost(every)
+        rows = self.sample_rate(kind, every) * self.objective.targets[1] / every
+        factorising = self._row_cost(kind) * (self.group if kind == FULL else 1) * self.width / 2
+        return self._pass_cost / every + rows * self._row_cost(kind) + factorising
+
+    def first_kind(self) -> int:
+        budget = max(40 * self.iteration_cost(1), 5e8)
+        return max(kind for kind in self.kinds if not kind or self.refresh_cost(kind, 1) <= budget)
+
+    def resolution(self) -> Array:
+        """The least curvature, as a share of the diagonal, that rounding lets us see."""
+        offset = self.magnitude**2 / np.where(self.live, self.spread, np.inf)
+        return 1e-21 * max(float(offset.max()), 1.0) * np.ones(self.width)
+
+    def curvature(
+        self, probe: tasks.Probe, kind: int, every: int, weight: float,
+        exact: bool = False, basis: Array | None = None,
+    ) -> Diagonal | Matrix:  # fmt: skip
+        """Measure the curvature at a probe. `weight` is that of the rows visited."""
+        data, settings = self.objective.data, self.settings
+        size, share = self.group * self.width, 1 / weight
+        if kind == DIAGONAL:
+            mass, powers = data.total(
+                tasks.diagonal_sums, probe, every=every, seed=self.seed,
+                effort=self.group + 2, result_size=2 * size,
+            )  # fmt: skip
+            return Diagonal(
+                mass * share, powers * share, self.centre, self.variance, settings.l2,
+                settings.fit_intercept,
+            )  # fmt: skip
+
+        rate = 1.0 if exact else self.sample_rate(kind, every)
+        # The curvature of a quadratic is the same at every point, and for every output.
+        key, shareable = (kind, every, rate == 1), settings.loss.quadratic and basis is None
+        blocks = self._shared.get(key) if shareable else None
+        if blocks is None:
+            precision = self.live[:-1] / (self.variance + ~self.live[:-1])
+            coupled = kind == FULL and self.group > 1
+            plan = gram.GramPlan(self.centre, precision, rate, coupled, basis)
+            row_effort = rate * self._row_cost(kind) * data.n_rows / (data.size + 8 * data.n_rows)
+            (blocks,) = data.total(
+                gram.gram_sums, probe, plan, every=every, seed=self.seed,
+                effort=2 + row_effort / 8,
+                result_size=size * (size if coupled else self.width),
+            )  # fmt: skip
+            blocks *= share
+            if basis is None and not self.live.all():
+                live = np.resize(self.live, blocks.shape[1])
+                blocks *= np.outer(live, live)
+            if shareable:
+                self._shared[key] = blocks
+        diagonal = blocks.diagonal(axis1=1, axis2=2).reshape(self.group, -1)
+        level = float((diagonal / (self.spread + ~self.live)).max()) if basis is None else 0.0
+        # A sample can miss a direction; one row's worth of damping bounds the step there.
+        damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / data.n_rows
+        floor = (1e-9 * damping * level + 1e-200) * self.spread + ~self.live
+        return Matrix(blocks, self.l2 + floor, damping, basis)

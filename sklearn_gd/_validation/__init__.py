@@ -1,0 +1,1 @@
+"""Checks of parameters and inputs. Nothing below this layer validates."""
