@@ -322,10 +322,8 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         if encoding is not plan.encoding:
             if encoding.n_columns != plan.encoding.n_columns:
                 grown = _new_plan(settings, encoding)
-                change = plan.encoding.regrouping(encoding)
-                model, memory = growth.grow(
-                    model, memory, *change, plan.stream.outputs, grown.stream.outputs, settings
-                )
+                old = plan.encoding.positions(encoding)
+                model, memory = growth.grow(model, memory, old, grown.stream.outputs, settings.fit_intercept)
                 plan = grown
             plan = plan._replace(encoding=encoding)
         try:

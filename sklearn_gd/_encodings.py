@@ -167,17 +167,9 @@ class LabelEncoding(NamedTuple):
             encoding = encoding._counting(indices, weights)
         return encoding, encoding._weighted(settings, X, indices, weights)
 
-    def regrouping(self, grown: "LabelEncoding") -> tuple[Array, Array]:
-        """For each output of a grown encoding: the old output it continues, and the sign.
-
-        A new class has the sign zero.
-        """
-        old = targets.class_indices(grown.classes, self.classes).astype(int)
-        if grown.n_columns == 2:
-            return np.zeros(1, int), np.array([-1.0 if old[1] == 0 else 1.0])
-        if self.n_columns <= 2:
-            return np.zeros_like(old), np.where(old < 0, 0.0, 2.0 * old - 1)
-        return np.maximum(old, 0), (old >= 0) * 1.0
+    def positions(self, grown: "LabelEncoding") -> Array:
+        """Where each class of a grown encoding stands in this one; -1 if it is new."""
+        return targets.class_indices(grown.classes, self.classes).astype(int)
 
     def attributes(self, model: Array) -> dict[str, Any]:
         """`coef_`, `intercept_` and `classes_`, shaped as in LogisticRegression."""

@@ -46,6 +46,10 @@ class Block:
         weights = self.weights[rows] if len(self.weights) else NO_VECTOR
         return Block(X, self.y[rows], weights, self.labelled)
 
+    def dense(self) -> Array:
+        """X as a C-ordered float64 array."""
+        return np.ascontiguousarray(self.X.toarray() if self.sparse else self.X, np.float64)
+
     def weights_of(self, rows: Array | slice) -> Array:
         """The weights of some rows, as numbers even if they are all 1."""
         every = self.weights if len(self.weights) else np.broadcast_to(1.0, self.n_rows)

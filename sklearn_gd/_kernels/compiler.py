@@ -59,6 +59,11 @@ def helper(function: F) -> F:
     return register_jitable(**HELPER_OPTIONS)(function)
 
 
+def routine(function: F) -> F:
+    """Like `helper`, for a function that allocates arrays."""
+    return register_jitable(**OPTIONS)(function)
+
+
 def inline(function: F) -> F:
     """Like `helper`, but always merged into the caller, so loops can vectorise."""
     return register_jitable(**HELPER_OPTIONS, forceinline=True)(function)

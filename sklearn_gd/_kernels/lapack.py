@@ -1,7 +1,7 @@
 """SciPy's BLAS and LAPACK for kernels, linked by name so that they can be cached.
 
-Matrices are C-ordered and symmetric ones use the lower triangle. `sizes` is scratch
-for the arguments that Fortran takes by reference: eight int32 numbers.
+Matrices are C-ordered, and symmetric ones use the lower triangle. Fortran takes every
+argument by reference, hence the small arrays.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from .compiler import Array, helper
+from .compiler import Array, helper, routine
 
 
 def _link(library: str, name: str, n_arguments: int) -> Any:
@@ -26,18 +26,20 @@ _dsyrk = _link("blas", "dsyrk", 10)
 _UPPER, _PLAIN = ord("U"), ord("N")
 
 
-@helper
-def factorise(matrix: Array, n: int, sizes: Array) -> bool:
-    """Replace the leading n x n block by its Cholesky factor; say if that worked."""
-    sizes[0], sizes[1], sizes[2] = _UPPER, n, matrix.shape[1]
-    at = np.int64(sizes.ctypes.data)
-    _dpotrf(at, at + 4, matrix.ctypes.data, at + 8, at + 12)
-    return sizes[3] == 0
+@routine
+def factorise(matrix: Array) -> bool:
+    """Replace a matrix by its Cholesky factor; say whether that worked."""
+    numbers = np.empty(3, np.int32)
+    numbers[0], numbers[1] = _UPPER, len(matrix)
+    at = np.int64(numbers.ctypes.data)
+    _dpotrf(at, at + 4, matrix.ctypes.data, at + 4, at + 8)
+    return numbers[2] == 0
 
 
 @helper
-def substitute(factor: Array, n: int, vector: Array) -> None:
-    """Replace the first n entries of `vector` by the solution of L L' x = vector."""
+def substitute(factor: Array, vector: Array) -> None:
+    """Replace `vector` by the solution of L L' x = vector."""
+    n = len(factor)
     for i in range(n):
         known = 0.0
         for j in range(i):
@@ -50,16 +52,16 @@ def substitute(factor: Array, n: int, vector: Array) -> None:
 
 
 @helper
-def add_gram(
-    rows: Array, left: int, n: int, out: Array, corner: int, sizes: Array, pair: Array
-) -> None:
-    """Add pair[0] * T' T to the block of `out` at (corner, corner); pair[1] must be 1.
+def add_gram(sign: float, rows: Array, corner: int, n: int, out: Array, scratch: Array) -> None:
+    """Add sign * T' T to a diagonal block of `out`, where T is rows[:, corner:corner + n].
 
-    T is the n columns of `rows` from `left`.
+    The caller owns `scratch`, of 8 numbers, which so outlives the call to BLAS.
     """
-    sizes[0], sizes[1], sizes[2], sizes[3] = _UPPER, _PLAIN, n, len(rows)
-    sizes[4], sizes[5] = rows.shape[1], out.shape[1]
-    at, factors = np.int64(sizes.ctypes.data), np.int64(pair.ctypes.data)
-    source = np.int64(rows.ctypes.data) + 8 * left
-    block = np.int64(out.ctypes.data) + 8 * corner * (out.shape[1] + 1)
-    _dsyrk(at, at + 4, at + 8, at + 12, factors, source, at + 16, factors + 8, block, at + 20)
+    scratch[0], scratch[1] = sign, 1.0
+    numbers = scratch[2:].view(np.int32)
+    numbers[0], numbers[1], numbers[2] = _UPPER, _PLAIN, n
+    numbers[3], numbers[4] = len(rows), len(out)
+    factors, at = np.int64(scratch.ctypes.data), np.int64(numbers.ctypes.data)
+    source = np.int64(rows.ctypes.data) + 8 * corner
+    block = np.int64(out.ctypes.data) + 8 * corner * (len(out) + 1)
+    _dsyrk(at, at + 4, at + 8, at + 12, factors, source, at + 16, factors + 8, block, at + 16)

@@ -2,16 +2,16 @@
 
 Both solvers take the same arguments. They move x to the minimum of
 ``g @ p + p @ H @ p / 2 + l1 @ |x + p|`` over steps p, where H is symmetric with a
-positive diagonal. Where `signed` is 1, x stays non-negative. They overwrite g, and
-the scratch arrays `factor` (like H), `spare` (4 rows like x), `support` and `sizes`.
+positive diagonal. Where `signed` is 1, x stays non-negative. They overwrite g.
 """
 
 import math
 
 import numpy as np
 
-from .compiler import Array, Function, Matrix, OutMatrix, OutVector, Vector, helper, inline, kernel
+from .compiler import Array, Function, Matrix, OutMatrix, OutVector, Vector, helper, inline, kernel, routine
 from .lapack import factorise, substitute
+from .rows import unsigned
 
 
 @inline
@@ -22,31 +22,29 @@ def soft_threshold(value: float, amount: float, non_negative: bool) -> float:
     return 0.0 if non_negative or value >= -amount else value + amount
 
 
-@helper
-def _newton_step(
-    H: Array, support: Array, n: int, vector: Array, factor: Array, sizes: Array
-) -> None:
-    """Solve with H on its first n support indices, in place; damp it if rounding must."""
+@routine
+def _newton_step(H: Array, support: Array, vector: Array) -> None:
+    """Solve with H on the support, in place; damp it if rounding demands."""
+    n = len(support)
+    factor = np.empty((n, n))
     for attempt in range(18):
         for a in range(n):
             i = support[a]
             for b in range(a + 1):
-                factor[a, b] = H[i, support[b]]
+                factor[a, b] = H[i, unsigned(support[b])]
             if attempt:
                 factor[a, a] *= 1 + 10.0 ** (attempt - 15.0)
-        if n == 0 or factorise(factor, n, sizes):
+        if n == 0 or factorise(factor):
             break
-    substitute(factor, n, vector)
+    substitute(factor, vector)
 
 
-@helper
-def solve_smooth(
-    H: Array, g: Array, x: Array, l1: Array, signed: Array,
-    factor: Array, spare: Array, support: Array, sizes: Array,
-) -> None:  # fmt: skip
+@routine
+def solve_smooth(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None:
+    support = np.empty(len(x), np.int64)
     for j in range(len(x)):
         support[j] = j
-    _newton_step(H, support, len(x), g, factor, sizes)
+    _newton_step(H, support, g)
     for j in range(len(x)):
         x[j] -= g[j]
 
@@ -72,22 +70,19 @@ def _sweep(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> bool:
     return changed
 
 
-@helper
-def _descend_on_support(
-    H: Array, g: Array, x: Array, l1: Array, signed: Array,
-    factor: Array, spare: Array, support: Array, sizes: Array,
-) -> bool:  # fmt: skip
+@routine
+def _descend_on_support(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> bool:
     """Follow the Newton step of the non-zeros, each stopping at zero, while that helps.
 
     Says whether the whole step was taken with no sign at stake.
     """
-    step, bend = spare[0], spare[1]
+    step, bend, support = np.empty(len(x)), np.empty(len(x)), np.empty(len(x), np.int64)
     n = 0
     for j in range(len(x)):
         if x[j] != 0 or (l1[j] == 0 and signed[j] == 0):
             support[n], step[n] = j, -g[j] - math.copysign(l1[j], x[j])
             n += 1
-    _newton_step(H, support, n, step, factor, sizes)
+    _newton_step(H, support[:n], step)
     for a in range(n):
         total = 0.0
         for b in range(n):
@@ -117,13 +112,10 @@ def _descend_on_support(
     return False
 
 
-@helper
-def solve_sparse(
-    H: Array, g: Array, x: Array, l1: Array, signed: Array,
-    factor: Array, spare: Array, support: Array, sizes: Array,
-) -> None:  # fmt: skip
+@routine
+def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None:
     """Coordinate descent proposes the zeros, and Newton steps settle the rest."""
-    before, start_gradient = spare[2], spare[3]
+    before, start_gradient = np.empty(len(x)), np.empty(len(x))
     # The cap on rounds bounds the time; the callers iterate.
     for round_ in range(min(50, 2 + 10**10 // len(x) ** 3)):
         if not _sweep(H, g, x, l1, signed) and round_ > 0:
@@ -133,7 +125,7 @@ def solve_sparse(
         for j in range(len(x)):
             before[j], start_gradient[j] = x[j], g[j]
         for _ in range(len(x)):
-            if _descend_on_support(H, g, x, l1, signed, factor, spare, support, sizes):
+            if _descend_on_support(H, g, x, l1, signed):
                 break
         # Those steps kept g up to date on the support only.
         for j in range(len(x)):
@@ -145,9 +137,6 @@ def solve_sparse(
 @kernel
 def sparse_minimum() -> Function:
     def run(H: Matrix, g: OutVector, x: OutVector, l1: Vector, signed: Vector) -> None:
-        n = len(x)
-        factor, spare = np.empty((n, n)), np.empty((4, n))
-        support, sizes = np.empty(n, np.int64), np.empty(8, np.int32)
-        solve_sparse(H, g, x, l1, signed, factor, spare, support, sizes)
+        solve_sparse(H, g, x, l1, signed)
 
     return run

@@ -1,6 +1,8 @@
 """What the two automatic streaming kernels share: the bookkeeping of a batch."""
 
-from .compiler import Array, Function, Rows, helper, inline
+import numpy as np
+
+from .compiler import Array, Function, Rows, helper, routine
 from .losses import SMOOTHING, TAIL
 from .rows import dot, target
 
@@ -12,18 +14,20 @@ L1, L2, POSITIVE, INTERCEPT, DECAY, PRIOR = range(6)
 WEIGHT, COUNT, NORM, FITTED, LEVELS = range(5)
 
 
-@inline
+@routine
 def open_batch(
     evaluate: Function, X: Rows, y: Array, weights: Array, labelled: bool,
-    columns: Array, group: int, shape: Array, options: Array, model: Array,
-    tally: Array, targets: Array, scores: Array, curvatures: Array, aged: Array,
-) -> tuple[float, float]:  # fmt: skip
+    columns: Array, group: int, shape: Array, options: Array, model: Array, tally: Array,
+) -> tuple[float, float, Array, Array]:  # fmt: skip
     """Score a batch before it is learned, and count it in `tally`.
 
-    Fills `targets`, and `aged` with the weights after decay. Returns the summed loss
-    and the factor by which the memory of earlier batches decays.
+    Returns the summed loss, the factor by which the memory of earlier batches decays,
+    the (output, row) targets, and the rows' weights after decay.
     """
-    k, n, d = len(columns), len(aged), model.shape[1] - 1
+    k, n, d = len(columns), len(y), model.shape[1] - 1
+    by_row = np.empty((3 * k + 3, n))
+    targets, scores = by_row[:k], by_row[k : 2 * k]
+    curvatures, aged = by_row[2 * k : 3 * k + 2], by_row[3 * k + 2]
     for i in range(n):
         aged[i] = weights[i] if len(weights) else 1.0
         for c in range(k):
@@ -45,11 +49,11 @@ def open_batch(
         decay *= options[DECAY]
     tally[WEIGHT] = decay * tally[WEIGHT] + weight
     tally[COUNT] = decay * tally[COUNT] + count
-    return total, decay
+    return total, decay, targets, aged
 
 
 @helper
-def calibrate(shape: Array, tally: Array, c: int, size: int, out: Array) -> float:
+def calibrate(shape: Array, tally: Array, c: int, group: int, size: int, out: Array) -> float:
     """Write output c's smoothed shape to `out`; return the loss's typical curvature.
 
     A kink is rounded off over a share of the typical error, which shrinks as rows
@@ -61,4 +65,4 @@ def calibrate(shape: Array, tally: Array, c: int, size: int, out: Array) -> floa
     for j in range(SMOOTHING):
         out[j] = shape[j]
     out[SMOOTHING], out[TAIL] = max(0.5 * share / stiffness - shape[3], 0.0), share * share
-    return stiffness
+    return 0.25 if group > 1 else stiffness

@@ -111,13 +111,10 @@ def absorb_rows(evaluate: Function) -> Function:
     ) -> float:  # fmt: skip
         """Learn from rows in turn. Returns their summed loss from before any was learned."""
         n, k, d = len(y), len(columns), model.shape[1] - 1
-        by_row = np.empty((3 * k + 3, n))
-        targets, aged = by_row[:k], by_row[3 * k + 2]
         count = tally[COUNT]
-        loss, decay = open_batch(
-            evaluate, X, y, weights, labelled, columns, group, shape, options, model,
-            tally, targets, by_row[k : 2 * k], by_row[2 * k : 3 * k + 2], aged,
-        )  # fmt: skip
+        loss, decay, targets, aged = open_batch(
+            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
+        )
         if not math.isfinite(loss):
             return loss
         for c in range(k if decay < 1 else 0):
@@ -129,9 +126,9 @@ def absorb_rows(evaluate: Function) -> Function:
         row, curvatures, weight = np.empty((7, k, 1)), np.empty((k + 2, 1)), np.empty(1)
         shapes, priors = np.empty((k, len(shape))), np.empty(k)
         for c in range(k):
-            stiffness = calibrate(shape, tally, c - c % group, 100, shapes[c])
+            stiffness = calibrate(shape, tally, c - c % group, group, 100, shapes[c])
             priors[c] = (
-                options[PRIOR] * (0.25 if group > 1 else stiffness) * tally[WEIGHT] / tally[COUNT]
+                options[PRIOR] * stiffness * tally[WEIGHT] / tally[COUNT]
             )
         l1, l2 = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT]
         signed, intercept = options[POSITIVE] > 0, options[INTERCEPT]

@@ -23,23 +23,28 @@ from .compiler import (
     helper,
     inline,
     kernel,
+    routine,
 )
 from .lapack import add_gram
-from .rows import combine_rows, dot, inner_products
-from .stream import COUNT, FITTED, INTERCEPT, L1, L2, POSITIVE, PRIOR, WEIGHT, calibrate, open_batch
+from .rows import combine_rows, dot, inner_products, unsigned
+from .stream import COUNT, FITTED, INTERCEPT, L1, L2, POSITIVE, WEIGHT, calibrate, open_batch
 
+# The rows of `penalties`.
+_L1, _L2, _SIGNED, _DAMPING = range(4)
 _MAX_STEPS = 40
+# The precision of a weak prior on each weight, in rows, per variance of its column.
+_PRIOR = 0.25
 
 
-@helper
+@routine
 def _recentre(
     X: Array, aged: Array, decay: float, tally: Array, options: Array, moments: Array,
-    gradient: Array, hessian: Array, rows: Array, shift: Array,
-) -> None:  # fmt: skip
-    """Age the memory, move it to the new mean, and write the centred batch to `rows`."""
+    gradient: Array, hessian: Array,
+) -> Array:  # fmt: skip
+    """Age the memory and move it to the new mean; return the batch, centred."""
     n, d = X.shape
     mean, scatter = moments[0], moments[1]
-    batch_weight = 0.0
+    rows, shift, batch_weight = np.empty((n, d + 1)), np.empty(d + 1), 0.0
     for j in range(d + 1):
         shift[j] = 0.0
     for i in range(n):
@@ -60,59 +65,201 @@ def _recentre(
         last = gradient[c, d]
         for j in range(d + 1):
             gradient[c, j] = decay * (gradient[c, j] - shift[j] * last)
-    size = hessian.shape[1]
     for b in range(len(hessian)):
-        for corner in range(0, size, d + 1):
-            for a in range(d):
-                row, pivot, factor = hessian[b, corner + a], hessian[b, corner + d], shift[a]
-                for j in range(size):
-                    row[j] -= factor * pivot[j]
-        for a in range(size):
-            for corner in range(0, size, d + 1):
-                part = hessian[b, a, corner : corner + d + 1]
-                last = part[d]
-                for j in range(d + 1):
-                    part[j] = decay * (part[j] - shift[j] * last)
+        _shift_block(hessian[b], shift, decay)
+    return rows
 
 
 @helper
-def _add_curvature(
-    rows: Array, targets: Array, slopes: Array, curvatures: Array, aged: Array,
-    first: int, out: Array, scaled: Array, sizes: Array, pair: Array,
-) -> None:  # fmt: skip
-    """Add the batch's curvature to the block `out`, whose first output is `first`."""
+def _shift_block(block: Array, shift: Array, decay: float) -> None:
+    """Subtract `shift` times the intercept's row from the rows, and so for the columns."""
+    size, width = len(block), len(shift)
+    for corner in range(0, size, width):
+        pivot = corner + width - 1
+        for a in range(width - 1):
+            factor = shift[a]
+            for j in range(size):
+                block[corner + a, j] -= factor * block[pivot, j]
+    for a in range(size):
+        for corner in range(0, size, width):
+            last = block[a, corner + width - 1]
+            for j in range(width):
+                place = unsigned(corner + j)
+                block[a, place] = decay * (block[a, place] - shift[j] * last)
+
+
+@routine
+def _add_curvature(rows: Array, roots: Array, out: Array, sign: float, span: int) -> None:
+    """Add sign * T' T to the diagonal blocks of `out` of side `span`.
+
+    T holds the rows side by side, once for each row of `roots`, which scales them.
+    """
     n, width = rows.shape
-    coupled = len(out) // width
-    pair[1] = 1.0
-    # The softmax curvature is diag(p) - p p', times each row's outer product.
-    for sign in range(-1 if coupled > 1 else 1, 2, 2):
+    scaled, scratch = np.empty((n, len(out))), np.empty(8)
+    for i in range(n):
+        for c in range(len(roots)):
+            factor = roots[c, i]
+            for j in range(width):
+                scaled[i, unsigned(c * width + j)] = factor * rows[i, j]
+    for corner in range(0, len(out), span):
+        add_gram(sign, scaled, corner, span, out, scratch)
+    _keep_alive(scaled, scratch)
+
+
+@helper
+def _keep_alive(*arrays: Array) -> None:
+    """Numba frees an array at its last use, which must come after BLAS has read it."""
+
+
+@routine
+def _total_curvature(
+    memory: Array, rows: Array, targets: Array, slopes: Array, curvatures: Array, aged: Array,
+    out: Array,
+) -> None:  # fmt: skip
+    """Write one block of the memory plus the batch's curvature to `out`."""
+    (n, width), size = rows.shape, len(out)
+    roots = np.empty((size // width, n))
+    for a in range(size):
+        for j in range(size):
+            out[a, j] = memory[a, j]
+    for c in range(len(roots)):
         for i in range(n):
-            for c in range(coupled):
-                weighted = curvatures[first, i]
-                if coupled > 1:
-                    weighted = max(slopes[c, i] + (aged[i] if targets[c, i] > 0 else 0), 0.0)
-                factor = math.sqrt(weighted) if sign > 0 else weighted / math.sqrt(aged[i] + 1e-300)
-                part = scaled[i, c * width :]
-                for j in range(width):
-                    part[j] = factor * rows[i, j]
-        pair[0] = sign
-        if sign < 0:
-            add_gram(scaled, 0, len(out), out, 0, sizes, pair)
-    for corner in range(0, len(out), width):
-        add_gram(scaled, corner, width, out, corner, sizes, pair)
-    for a in range(len(out)):
+            # A softmax's curvature is diag(p) - p p'; this is the root of its first term.
+            share = slopes[c, i] + (aged[i] if targets[c, i] > 0 else 0.0)
+            roots[c, i] = math.sqrt(max(share, 0.0) if size > width else curvatures[c, i])
+    _add_curvature(rows, roots, out, 1.0, width)
+    if size > width:
+        for c in range(len(roots)):
+            for i in range(n):
+                roots[c, i] *= roots[c, i] / math.sqrt(aged[i] + 1e-300)
+        _add_curvature(rows, roots, out, -1.0, size)
+    for a in range(size):
         for b in range(a):
             out[b, a] = out[a, b]
 
 
-@inline
-def _penalty(x: Array, step: Array, length: float, l1: Array, l2: Array) -> float:
-    """The change in the penalty along a step."""
-    total = 0.0
-    for j in range(len(x)):
-        move = length * step[j]
-        total += l1[j] * (abs(x[j] + move) - abs(x[j])) + l2[j] * move * (x[j] + 0.5 * move)
+@routine
+def _newton_step(
+    solve: Function, hessian: Array, g: Array, x: Array, penalties: Array, step: Array
+) -> None:
+    """Write the step to the minimum of a quadratic, by blocks, plus the penalty."""
+    size = hessian.shape[1]
+    damped, pull = np.empty((size, size)), np.empty(size)
+    for b in range(len(hessian)):
+        own = slice(b * size, (b + 1) * size)
+        for a in range(size):
+            place = b * size + a
+            for j in range(size):
+                damped[a, j] = hessian[b, a, j]
+            diagonal = (damped[a, a] + penalties[_L2, place]) * (1 + 1e-11)
+            diagonal += penalties[_DAMPING, place]
+            damped[a, a] = diagonal if diagonal > 1e-280 else 1.0
+            step[place], pull[a] = x[place], g[place] + penalties[_L2, place] * x[place]
+        solve(damped, pull, step[own], penalties[_L1][own], penalties[_SIGNED][own])
+    for a in range(len(x)):
+        step[a] -= x[a]
+
+
+@helper
+def _change(
+    hessian: Array, g: Array, x: Array, penalties: Array, step: Array, length: float, advance: bool
+) -> float:
+    """The change of a quadratic plus the penalty along a step; `advance` also takes it."""
+    size, total = hessian.shape[1], 0.0
+    for b in range(len(hessian)):
+        for a in range(size):
+            image = 0.0
+            for j in range(size):
+                image += hessian[b, a, j] * step[unsigned(b * size + j)]
+            place = b * size + a
+            move, weight = length * step[place], x[place]
+            total += move * (g[place] + 0.5 * length * image)
+            total += penalties[_L1, place] * (abs(weight + move) - abs(weight))
+            total += penalties[_L2, place] * move * (weight + 0.5 * move)
+            if advance:
+                g[place] += length * image
+                x[place] += move
     return total
+
+
+@helper
+def _set_penalties(
+    out: Array, options: Array, tally: Array, scatter: Array, row_curvature: float
+) -> None:
+    """The penalty of all the rows seen, and the prior, for each weight of a group."""
+    d, weight = len(scatter), tally[WEIGHT]
+    prior = 0.0 if tally[FITTED] else _PRIOR * row_curvature / weight
+    for corner in range(0, out.shape[1], d + 1):
+        for j in range(d):
+            out[_L1, corner + j] = options[L1] * weight
+            out[_L2, corner + j] = options[L2] * weight + prior * scatter[j]
+            out[_SIGNED, corner + j], out[_DAMPING, corner + j] = options[POSITIVE], 0.0
+        last = corner + d
+        out[_L1, last] = out[_L2, last] = out[_SIGNED, last] = 0.0
+        out[_DAMPING, last] = 1e-6 * row_curvature
+
+
+@inline
+def _project(rows: Array, weights: Array, out: Array) -> None:
+    """out = weights @ rows.T."""
+    for c in range(len(out)):
+        for i in range(len(rows)):
+            out[c, i] = 0.0
+    inner_products(rows, 0, len(rows), 0, rows.shape[1], weights, out, False)
+
+
+@routine
+def _learn_group(
+    evaluate: Function, solve: Function, quadratic: bool, rows: Array, targets: Array,
+    aged: Array, shape: Array, penalties: Array, model: Array, gradient: Array, memory: Array,
+    row_weight: float,
+) -> None:  # fmt: skip
+    """Minimise the batch's loss plus the memory, and fold the batch into the memory."""
+    (n, width), k = rows.shape, len(model)
+    x, remembered = model.reshape(k * width), gradient.reshape(k * width)
+    by_row, by_weight = np.empty((4 * k + 2, n)), np.empty((2, k, width))
+    scores, moves, slopes = by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k]
+    curvatures, hessian = by_row[3 * k :], np.empty(memory.shape)
+    g, step = by_weight[0].reshape(k * width), by_weight[1].reshape(k * width)
+    _project(rows, model, scores)
+    length = value = promised = 0.0
+    steps = 0
+    # Each round evaluates the last step, then ends, shortens that step or takes another.
+    while True:
+        for c in range(k):
+            for i in range(n):
+                slopes[c, i] = scores[c, i] + length * moves[c, i] if steps else scores[c, i]
+        trial = evaluate(targets, slopes, curvatures, aged, 0, k, n, shape)[1]
+        if steps:
+            change = trial - value + _change(memory, remembered, x, penalties, step, length, False)
+            # A model of the batch that errs by a sliver of one row's loss is good enough.
+            sliver = 0.02 * (value / n + 1e-3 * row_weight)
+            if (length == 1 and abs(change - promised) <= sliver) or length < 1e-12:
+                break
+            if not change <= 0:
+                length *= 0.25
+                continue
+            if steps == _MAX_STEPS:
+                break
+            _change(memory, remembered, x, penalties, step, length, True)
+            _project(rows, model, scores)
+        value, length, steps = trial, 1.0, steps + 1
+        for a in range(len(g)):
+            g[a] = remembered[a]
+        combine_rows(rows, 0, n, 0, width, slopes, by_weight[0], False)
+        for b in range(len(memory)):
+            _total_curvature(memory[b], rows, targets, slopes, curvatures[b:], aged, hessian[b])
+        _newton_step(solve, hessian, g, x, penalties, step)
+        if quadratic:
+            break
+        promised = _change(hessian, g, x, penalties, step, 1.0, False)
+        _project(rows, by_weight[1], moves)
+    _change(hessian, g, x, penalties, step, length, True)
+    for a in range(len(g)):
+        remembered[a] = g[a]
+    flat, kept = hessian.reshape(hessian.size), memory.reshape(memory.size)
+    for a in range(len(flat)):
+        kept[a] = flat[a]
 
 
 @kernel
@@ -123,173 +270,28 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
         moments: OutMatrix, gradient: OutMatrix, hessian: OutStack,
     ) -> float:  # fmt: skip
         """Learn from a batch. Returns its summed loss from before it was learned."""
-        n, d = X.shape
-        k, width, size = len(columns), d + 1, hessian.shape[1]
-        total, per_block = group * width, size // width
-        by_row = np.empty((5 * k + 3, n))
-        targets, scores, slopes = by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k]
-        moves, curvatures = by_row[3 * k : 4 * k], by_row[4 * k : 5 * k + 2]
-        aged = by_row[5 * k + 2]
-        rows, scaled = np.empty((n, width)), np.empty((n, size))
-        by_weight = np.empty((11, max(total, 6)))
-        l1, l2, signed = by_weight[0, :total], by_weight[1, :total], by_weight[2, :total]
-        step, g, smooth = by_weight[3, :total], by_weight[4, :total], by_weight[5]
-        pair, spare = by_weight[6], by_weight[7:]
-        matrices = np.empty((group // per_block + 2, size, size))
-        damped, factor, batch_hessian = matrices[0], matrices[1], matrices[2:]
-        support, sizes = np.empty(size, np.int64), np.empty(8, np.int32)
-
-        loss, decay = open_batch(
-            evaluate, X, y, weights, labelled, columns, group, shape, options, model,
-            tally, targets, scores, curvatures, aged,
-        )  # fmt: skip
+        k, d = len(columns), X.shape[1]
+        loss, decay, targets, aged = open_batch(
+            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
+        )
         if not math.isfinite(loss):
             return loss
-        _recentre(X, aged, decay, tally, options, moments, gradient, hessian, rows, step)
+        rows = _recentre(X, aged, decay, tally, options, moments, gradient, hessian)
+        penalties, smooth = np.empty((4, group * (d + 1))), np.empty(len(shape))
+        row_weight, blocks = tally[WEIGHT] / tally[COUNT], len(hessian) * group // k
         for c in range(k):
             model[c, d] += dot(moments, 0, model, c)
-
-        row_weight = tally[WEIGHT] / tally[COUNT]
         for first in range(0, k, group):
-            last = first + group
-            stiffness = calibrate(shape, tally, first, width, smooth)
-            prior = 0.0 if quadratic or tally[FITTED] else options[PRIOR]
-            prior *= (0.25 if group > 1 else stiffness) * row_weight / tally[WEIGHT]
-            prior *= (total / (total + tally[COUNT])) ** options[6]
-            if not quadratic:
-                shrink = (max(tally[COUNT] - n, 1.0) / tally[COUNT]) ** options[7]
-                for b in range(first // per_block, last // per_block):
-                    for a in range(size):
-                        for j in range(size):
-                            hessian[b, a, j] *= shrink
-            for a in range(total):
-                j = a % width
-                l1[a] = options[L1] * tally[WEIGHT] if j < d else 0.0
-                l2[a] = options[L2] * tally[WEIGHT] + prior * moments[1, j] if j < d else 0.0
-                signed[a] = options[POSITIVE] if j < d else 0.0
-            x = model[first:last].reshape(total)
-            remembered = gradient[first:last].reshape(total)
-            memory = hessian[first // per_block : last // per_block]
-            for c in range(first, last):
-                for i in range(n):
-                    scores[c, i] = moves[c, i] = 0.0
-            inner_products(rows, 0, n, 0, width, model[first:last], scores[first:last], False)
-
-            # Each round evaluates the last step, then shortens it or takes another.
-            length = value = promised = slope = bend = 0.0
-            steps, settled = 0, False
-            for _ in range(5 * _MAX_STEPS):
-                for c in range(first, last):
-                    for i in range(n):
-                        slopes[c, i] = scores[c, i] + length * moves[c, i]
-                trial = evaluate(targets, slopes, curvatures, aged, first, last, n, smooth)[1]
-                if steps:
-                    change = trial - value + length * (slope + 0.5 * length * bend)
-                    change += _penalty(x, step, length, l1, l2)
-                    unit = (0.02 * row_weight + 1e-9 * tally[WEIGHT]) * (
-                        value / n / row_weight + 1e-3
-                    )
-                    settled = length == 1 and abs(change - promised) <= unit
-                    if not (settled or quadratic or change <= 0):
-                        length *= 0.25
-                        if length > 1e-12:
-                            continue
-                        break
-                    if settled or quadratic or steps == _MAX_STEPS:
-                        break
-                    _advance(x, remembered, memory, step, length)
-                    for c in range(first, last):
-                        for i in range(n):
-                            scores[c, i] += length * moves[c, i]
-                value, length, steps = trial, 1.0, steps + 1
-                batch_gradient = by_weight[4, :total].reshape(group, width)
-                for a in range(total):
-                    g[a] = remembered[a]
-                combine_rows(rows, 0, n, 0, width, slopes[first:last], batch_gradient, False)
-                promised = slope = bend = 0.0
-                for b in range(len(memory)):
-                    lo, block = b * size, batch_hessian[b]
-                    for a in range(size):
-                        for j in range(size):
-                            block[a, j] = memory[b, a, j]
-                    _add_curvature(
-                        rows,
-                        targets,
-                        slopes,
-                        curvatures,
-                        aged,
-                        first + b,
-                        block,
-                        scaled,
-                        sizes,
-                        pair,
-                    )
-                    for a in range(size):
-                        for j in range(size):
-                            damped[a, j] = block[a, j]
-                        diagonal = (block[a, a] + l2[lo + a]) * (1 + 1e-11)
-                        if not quadratic and a % width == d:
-                            diagonal += 1e-6 * stiffness * row_weight
-                        damped[a, a] = diagonal if diagonal > 1e-280 else 1.0
-                        step[lo + a] = x[lo + a]
-                        factor_rhs = g[lo + a] + l2[lo + a] * x[lo + a]
-                        pair[a] = factor_rhs
-                    hi = lo + size
-                    solve(
-                        damped,
-                        pair[:size],
-                        step[lo:hi],
-                        l1[lo:hi],
-                        signed[lo:hi],
-                        factor,
-                        spare,
-                        support,
-                        sizes,
-                    )
-                    for a in range(lo, hi):
-                        step[a] -= x[a]
-                    for a in range(size):
-                        new = old = 0.0
-                        own = step[lo:hi]
-                        for j in range(size):
-                            new += block[a, j] * own[j]
-                            old += memory[b, a, j] * own[j]
-                        promised += own[a] * (g[lo + a] + 0.5 * new)
-                        slope += own[a] * remembered[lo + a]
-                        bend += own[a] * old
-                promised += _penalty(x, step, 1.0, l1, l2)
-                if quadratic:
-                    break
-                for c in range(first, last):
-                    for i in range(n):
-                        moves[c, i] = 0.0
-                inner_products(
-                    rows, 0, n, 0, width, step.reshape(group, width), moves[first:last], False
-                )
-
-            # The batch joins the memory as the quadratic that gave the last step.
-            for b in range(len(memory)):
-                for a in range(size):
-                    remembered[b * size + a] = g[b * size + a]
-                    for j in range(size):
-                        memory[b, a, j] = batch_hessian[b, a, j]
-            _advance(x, remembered, memory, step, length)
+            own = slice(first, first + group)
+            stiffness = calibrate(shape, tally, first, group, d + 1, smooth)
+            _set_penalties(penalties, options, tally, moments[1], 0.0 if quadratic else stiffness * row_weight)
+            _learn_group(
+                evaluate, solve, quadratic, rows, targets[own], aged, smooth, penalties,
+                model[own], gradient[own], hessian[first : first + blocks], row_weight,
+            )  # fmt: skip
         for c in range(k):
             model[c, d] -= dot(moments, 0, model, c)
+            loss += 0.0 * (model[c, d] + dot(moments, 1, model, c))  # Overflow shows.
         return loss
 
     return run
-
-
-@helper
-def _advance(x: Array, gradient: Array, hessian: Array, step: Array, length: float) -> None:
-    """Move x along a step, and the quadratic's gradient with it."""
-    size = hessian.shape[1]
-    for b in range(len(hessian)):
-        own = step[b * size :]
-        for a in range(size):
-            total = 0.0
-            for j in range(size):
-                total += hessian[b, a, j] * own[j]
-            gradient[b * size + a] += length * total
-            x[b * size + a] += length * own[a]

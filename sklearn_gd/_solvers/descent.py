@@ -299,13 +299,19 @@ class Descent:
 
     def _vouched(self, gain: float, target: float) -> bool:
         """Whether a small promise can be believed."""
-        if self._bounded(target) or gain <= 1e-4 * target:
-            if self.kind == FULL or self._bounded(target):
-                return True
-        if self.kind == FULL:
-            # Promises that shrink only steadily come from an outlier's fading curvature.
-            return self.settings.loss.quadratic or (
-                len(self.gains) > 1 and gain < 0.1 * self.gains[-2]
-            )
-        window = max(10, len(self.values) // 4)
-        return len(self.values) > window and self.values[-window - 1] - self.values[-1] <= target
+        loss = self.settings.loss
+        if self._bounded(target):
+            return True
+        if self.kind != FULL:
+            window = max(10, len(self.values) // 4)
+            recent = self.values[-window - 1 :]
+            return len(recent) > window and recent[0] - recent[-1] <= target
+        if loss.piecewise:
+            # The curvature lasts only while rows stay on their curved piece. A promise
+            # far below what one such row holds cannot push any of them off.
+            width = self.shape[3] + self.shape[SMOOTHING]
+            one_row = width * self.here.reading.squared_slope / self.terrain.objective.targets[1]
+            return gain <= max(1e-3 * one_row, 1e-8 * target)
+        # Promises that shrink only steadily come from an outlier's fading curvature.
+        sudden = len(self.gains) > 1 and gain < 0.1 * self.gains[-2]
+        return loss.quadratic or sudden or gain <= 1e-4 * target

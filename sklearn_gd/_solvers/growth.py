@@ -5,29 +5,35 @@ import numpy as np
 from .._kernels import stream, stream_diagonal
 from .._kernels.compiler import Array
 from .._objective import Outputs
-from .._settings import Settings
+from . import replay
 from .online import Memory, block_size, from_fit, own_blocks
 
 
 def grow(
-    model: Array, memory: Memory, sources: Array, signs: Array, old: Outputs, new: Outputs,
-    settings: Settings,
-) -> tuple[Array, Memory]:  # fmt: skip
-    """The model and the memory for a larger set of outputs.
-
-    New output c continues old output `sources[c]`, times `signs[c]`. A sign of zero
-    marks a new class, for which every row so far was a negative one.
-    """
+    model: Array, memory: Memory, old: Array, outputs: Outputs, fit_intercept: bool
+) -> tuple[Array, Memory]:
+    """The model and the memory for more classes; `old` has their former positions, or -1."""
+    # New output c continues old output sources[c], times signs[c]. A sign of zero marks
+    # a new class, for which every row so far was a negative one.
+    if len(old) == 2:
+        sources, signs = np.zeros(1, int), np.array([-1.0 if old[1] == 0 else 1.0])
+    elif len(model) == 1:
+        sources, signs = np.zeros_like(old), np.where(old < 0, 0.0, 2.0 * old - 1)
+    else:
+        sources, signs = np.maximum(old, 0), (old >= 0) * 1.0
     grown, fresh = model[sources] * signs[:, None], signs == 0
-    if new.group > 1:
-        if old.group == 1:
+    if outputs.group > 1:
+        if len(model) == 1:
             grown /= 2  # The log-odds of two classes are the difference of their scores.
         grown[fresh] = grown[~fresh].mean(axis=0)
-    grown[fresh, -1] -= settings.fit_intercept
+    grown[fresh, -1] -= fit_intercept
     if memory["method"] == "classic":
         # The optimizer restarts from the current weights.
         return grown, {name: part for name, part in memory.items() if name != "optimizer"}
-    return grown, _regroup(memory, model, sources, signs, new)
+    pools, memory = memory.get("pools"), _regroup(memory, model, sources, signs, outputs)
+    if pools and memory["method"] == "matrix":
+        memory["pools"] = replay.regrouped(pools, old)
+    return grown, memory
 
 
 def _regroup(

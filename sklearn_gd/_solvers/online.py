@@ -22,13 +22,13 @@ from .._kernels.stream_matrix import absorb_batch
 from .._objective import NotFiniteError, Objective, Outputs
 from .._settings import Settings
 from .._threads import serial_blas
+from . import replay
 
 Memory = dict[str, Any]
 
 _MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
 # A fit keeps less, as most fitted models never stream.
 MAX_FIT_ENTRIES = 2**21
-TUNE = [1.0, 0.0, 0.0]
 TUNE_D = [0.1, 1.0, 1.0]
 
 
@@ -91,7 +91,7 @@ class Stream:
         self.shape = np.array([*settings.loss.shape, 0.0, 0.0])
         decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
         numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
-        self.options = np.array([*numbers, *TUNE])
+        self.options = np.array(numbers, dtype=np.float64)
         self.options_d = np.array([*numbers, *TUNE_D])
 
     @functools.cached_property
@@ -110,8 +110,7 @@ class Stream:
         k, width = model.shape
         if memory is None:
             memory = _empty(k, width, block_size(k, width, self.outputs.group))
-            if self.settings.fit_intercept:
-                self._begin(block, model, memory)
+            self._begin(block, model, memory)
         elif memory["method"] == "fit":
             memory = from_fit(memory, model)
         else:
@@ -129,26 +128,49 @@ class Stream:
             length = max(2**24 * block.n_rows // (k * (block.size + 8 * block.n_rows)), 1)
         if block.n_rows <= length and not heavy:
             return model, memory, absorb(block, model, memory)
-        objective = Objective(InMemory(block, self.settings.n_jobs), self.settings, self.outputs)
-        sums = objective.sums_at(model[None])
+        before = self._loss(block, model)
         with serial_blas():
             for start in range(0, block.n_rows, length):
                 absorb(block.take(slice(start, start + length)), model, memory)
-        return model, memory, float(sums.loss.sum() * sums.weight)
+        return model, memory, before
 
     def _begin(self, block: Block, model: Array, memory: Memory) -> None:
-        """Start near the first rows, so that offsets in X and y cost no digits."""
-        if memory["method"] == "matrix":
-            first = block.X[:1]
-            memory["moments"][0] = (first.toarray() if block.sparse else first)[0]
-        if self.settings.loss.domain:
+        settings, (k, width) = self.settings, model.shape
+        # Starting near the first rows keeps offsets in X and y from costing digits.
+        if settings.fit_intercept and settings.loss.domain:
             mean = block.y.mean(axis=0)
             model[:, -1] = np.log(np.where(mean > 0, mean, 1.0))
+        if memory["method"] != "matrix":
+            return
+        if settings.fit_intercept:
+            memory["moments"][0] = block.take(slice(1)).dense()[0]
+        if block.labelled and not settings.loss.quadratic and k * width <= _MAX_COUPLED:
+            memory["pools"] = replay.no_pools(max(k, 2), width - 1)
 
     def _with_matrix(self, block: Block, model: Array, memory: Memory) -> float:
-        X = block.X
-        if block.layout != "C_float64":
-            X = np.ascontiguousarray(X.toarray() if block.sparse else X, np.float64)
+        pools = memory.get("pools")
+        if pools is None:
+            return self._absorb(block, model, memory)
+        before = self._loss(block, model)
+        batch = replay.with_stand_ins(pools, block)
+        if batch is not None:
+            for name in ("tally", "gradient", "hessian"):
+                memory[name].fill(0.0)
+            memory["moments"][1] = 0.0
+        self._absorb(batch or block, model, memory)
+        memory["pools"] = pools = replay.pooled(pools, block, rebuilt=batch is not None)
+        memory["tally"][stream.COUNT] = pools["rows"]
+        if not replay.looks_sorted(pools) or self.settings.half_life or model.size > _MAX_COUPLED:
+            del memory["pools"]
+        return before
+
+    def _loss(self, block: Block, model: Array) -> float:
+        objective = Objective(InMemory(block, self.settings.n_jobs), self.settings, self.outputs)
+        sums = objective.sums_at(model[None])
+        return float(sums.loss.sum() * sums.weight)
+
+    def _absorb(self, block: Block, model: Array, memory: Memory) -> float:
+        X = block.X if block.layout == "C_float64" else block.dense()
         loss = self._absorb_batch(
             X, block.y, block.weights, block.labelled, self.outputs.columns,
             self.outputs.group, self.shape, self.options, model, memory["tally"],

@@ -74,6 +74,16 @@ class Terrain:
         offset = self.magnitude**2 / np.where(self.live, self.spread, np.inf)
         return 1e-21 * max(float(offset.max()), 1.0) * np.ones(self.width)
 
+    def _stiffen_common_shift(self, matrix: Array) -> None:
+        """Give curvature to moving all classes alike, which the softmax cannot feel.
+
+        Steps never go that way, and it would otherwise pass for bad conditioning.
+        """
+        k, width = self.group, self.width
+        columns = np.arange(width - 1 if self.constrained else 0, width)
+        level = matrix.diagonal().reshape(k, width).sum(axis=0)[columns] / k**2
+        matrix.reshape(k, width, k, width)[:, columns, :, columns] += level[:, None, None]
+
     def curvature(
         self, probe: tasks.Probe, kind: int, every: int, weight: float,
         exact: bool = False, basis: Array | None = None,
@@ -106,6 +116,8 @@ class Terrain:
                 result_size=size * (size if coupled else self.width),
             )  # fmt: skip
             blocks *= share
+            if coupled:
+                self._stiffen_common_shift(blocks[0])
             if basis is None and not self.live.all():
                 live = np.resize(self.live, blocks.shape[1])
                 blocks *= np.outer(live, live)
