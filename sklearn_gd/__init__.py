@@ -3,6 +3,15 @@
 from ._classifier import GDLinearClassifier
 from ._exceptions import DivergenceError
 from ._regressor import GDLinearRegressor
+from .display import DescentPathDisplay, LossCurveDisplay
+from .pipeline import StreamingPipeline
 
 __version__ = "0.1.0"
-__all__ = ["DivergenceError", "GDLinearClassifier", "GDLinearRegressor"]
+__all__ = [
+    "DescentPathDisplay",
+    "DivergenceError",
+    "GDLinearClassifier",
+    "GDLinearRegressor",
+    "LossCurveDisplay",
+    "StreamingPipeline",
+]

@@ -8,7 +8,9 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from . import _streaming
 from ._base import BaseGD
+from ._data.source import is_dask
 from ._docstrings import with_shared_docs
 from ._encodings import LabelEncoding
 from ._kernels.compiler import Array
@@ -54,6 +56,11 @@ def _log_probabilities(scores: Array, state: dict[str, Any]) -> Array:
     if scores.shape[1] == 1:
         return special.log_expit(np.hstack([-scores, scores]))
     return special.log_softmax(scores, axis=1)
+
+
+def _weight_right(y: Array, predictions: Array, weights: Array) -> tuple[float, float]:
+    right = y.reshape(predictions.shape) == predictions
+    return weights @ right.reshape(len(y), -1).all(axis=1), weights.sum()
 
 
 def _has_probabilities(model: "GDLinearClassifier") -> bool:
@@ -170,7 +177,8 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
         >>> model.partial_fit([[8.0], [9.0]], ["high", "high"]).predict([[10.0]])
         array(['high'], dtype='<U4')
         """
-        return self._partial_fit(X, y, sample_weight, classes)
+        _streaming.partial_fit(self, X, y, sample_weight, classes)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """Compute the scores ``X @ coef_.T + intercept_``.
@@ -233,6 +241,29 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
             The log-probabilities.
         """
         return self._predict(X, _log_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the accuracy; a multilabel row counts if all its labels are right.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_samples, n_features)
+            The rows. Dask input is scored where it lies.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The score; 1 is best.
+        """
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        parts = self._compare_partitions(X, y, sample_weight, _labels, _weight_right)
+        right, weight = np.sum(parts, axis=0)
+        return float(right / weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

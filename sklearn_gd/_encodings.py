@@ -26,7 +26,7 @@ class RealEncoding(NamedTuple):
         return False
 
     @staticmethod
-    def survey(settings: Settings, y: Array, weights: Array) -> Any:
+    def survey(settings: Settings, X: Any, y: Array, weights: Array) -> Any:
         return y.shape[1:]
 
     @classmethod
@@ -73,7 +73,7 @@ class LabelEncoding(NamedTuple):
         return not self.indicator
 
     @staticmethod
-    def survey(settings: Settings, y: Array, weights: Array) -> Any:
+    def survey(settings: Settings, X: Any, y: Array, weights: Array) -> Any:
         y = targets.as_labels(y)
         if y.ndim == 2:
             return LabelEncoding(np.arange(y.shape[1]), y.dtype.str, False, np.zeros(0))

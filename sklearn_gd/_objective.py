@@ -71,11 +71,15 @@ class Objective:
     def sums(
         self, probe: tasks.Probe, with_gradient: bool = True, every: int = 1, seed: int = 0
     ) -> Sums:
-        """One pass over the rows, or over one tile of them in `every`."""
-        k, d = len(probe.columns), self.data.n_features
-        weight, totals, products = self.data.total(
+        """One pass over the rows, or over one tile of them in `every`.
+
+        A probe with no weights, only intercepts, needs no X.
+        """
+        k, d = probe.coef.shape
+        data = self.data if d else self.data.targets_only()
+        weight, totals, products = data.total(
             tasks.loss_sums, probe, with_gradient, every=every, seed=seed,
-            effort=(k + 3) / 4, result_size=k * d * with_gradient,
+            effort=(k + 3) / 4 * (d + 8) / (self.data.n_features + 8), result_size=k * d * with_gradient,
         )  # fmt: skip
         share = 1 / weight if weight else 0.0
         totals *= share
@@ -106,7 +110,7 @@ class Objective:
     def targets(self) -> tuple[float, int, Array]:
         """The total weight, the number of rows that have any, and each mean target."""
         columns = self.outputs.columns
-        weight, count, sums = self.data.total(tasks.target_sums, columns[-1] + 1, effort=0)
+        weight, count, sums = self.data.targets_only().total(tasks.target_sums, columns[-1] + 1, effort=0)
         return weight, count, sums[columns] / weight
 
     def baseline(self) -> Array:

@@ -6,7 +6,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from . import _streaming
 from ._base import BaseGD
+from ._data.source import is_dask
 from ._docstrings import with_shared_docs
 from ._encodings import RealEncoding
 from ._kernels.compiler import Array
@@ -19,6 +21,13 @@ def _means(scores: Array, state: dict[str, Any]) -> Array:
     if state["trained_with"]["loss"] in _LOG_LINK:
         np.exp(scores, out=scores)
     return scores[:, 0] if state["encoding"]["flat"] else scores
+
+
+def _residual_sums(y: Array, predictions: Array, weights: Array) -> tuple[Any, ...]:
+    """The weight, and by output the mean target, its scatter and the squared error."""
+    y, weight = y.reshape(len(y), -1).astype(np.float64), weights.sum()
+    mean = weights @ y / (weight or 1.0)
+    return weight, mean, weights @ (y - mean) ** 2, weights @ (y - predictions.reshape(y.shape)) ** 2
 
 
 @with_shared_docs
@@ -125,7 +134,8 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
         >>> model.coef_.round(6)
         array([2.])
         """
-        return self._partial_fit(X, y, sample_weight)
+        _streaming.partial_fit(self, X, y, sample_weight, None)
+        return self
 
     def predict(self, X: Any) -> Array:
         """Predict the targets; with a log link, their mean.
@@ -141,6 +151,32 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
             The predictions; a lazy array for Dask input.
         """
         return self._predict(X, _means)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the coefficient of determination, R², averaged over the outputs.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_samples, n_features)
+            The rows. Dask input is scored where it lies.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The score; 1 is best.
+        """
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        parts = self._compare_partitions(X, y, sample_weight, _means, _residual_sums)
+        weight, mean, scatter, error = map(np.array, zip(*parts, strict=True))
+        total = scatter.sum(axis=0) + weight @ (mean - weight @ mean / weight.sum()) ** 2
+        error = error.sum(axis=0)
+        # As in r2_score, a constant target scores 1 if it is met exactly, and otherwise 0.
+        return float(np.mean(1 - np.divide(error, total, out=np.sign(error), where=total > 0)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

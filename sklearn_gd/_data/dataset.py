@@ -38,6 +38,9 @@ class Dataset(Protocol):
     def transform(self, function: Callable[..., Block], *arguments: Any) -> "Dataset":
         """The data set of ``function(block, position, *arguments)``."""
 
+    def targets_only(self) -> "Dataset":
+        """The same data set for tasks that never look at X, which then need not be read."""
+
 
 def add_results(*results: tuple[Any, ...]) -> tuple[Any, ...]:
     """Add tuples entry by entry."""
@@ -94,3 +97,6 @@ class InMemory:
 
     def transform(self, function: Callable[..., Block], *arguments: Any) -> "InMemory":
         return InMemory(function(self.block, 0, *arguments), self.n_jobs)
+
+    def targets_only(self) -> "InMemory":
+        return self

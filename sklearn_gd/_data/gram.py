@@ -26,6 +26,7 @@ class GramPlan(NamedTuple):
 
 def _sample(importance: Array, rate: float) -> tuple[Array, Array]:
     """Positions drawn in proportion to importance, and the weights that undo the bias."""
+    rate = max(rate, 32 / len(importance))  # A small partition must still have its say.
     spacing = importance.mean() / rate
     # Rows that are sure to be picked leave more of the quota to the others.
     spacing = max(np.minimum(importance, spacing).mean() / rate, 1e-300)

@@ -12,10 +12,10 @@ class Source(Protocol):
     """Partitions, each already passed through a check that gives (X, y, weights)."""
 
     def survey(self, function: Callable[..., Any]) -> list[Any]:
-        """``function(y, weights)`` for each partition that has rows."""
+        """``function(X, y, weights)`` for each partition that has rows."""
 
     def dataset(self, encode: Callable[..., Block]) -> Dataset:
-        """The blocks ``encode(X, y, weights)``. Call `survey` first."""
+        """The blocks ``encode(X, y, weights)``."""
 
 
 class _Local:
@@ -23,7 +23,7 @@ class _Local:
         self.parts, self.n_jobs = parts, n_jobs
 
     def survey(self, function: Callable[..., Any]) -> list[Any]:
-        return [function(*self.parts[1:])]
+        return [function(*self.parts)]
 
     def dataset(self, encode: Callable[..., Block]) -> Dataset:
         return InMemory(encode(*self.parts), self.n_jobs)

@@ -7,10 +7,10 @@ from .losses import SMOOTHING, TAIL
 from .rows import dot, target
 
 # The entries of `options`. DECAY is the factor on old weights for each new row.
-L1, L2, POSITIVE, INTERCEPT, DECAY, PRIOR = range(6)
+L1, L2, POSITIVE, INTERCEPT, DECAY = range(5)
 # The entries of `tally`: the weight and the number of the rows remembered, the mean
 # squared norm of a normalised row, and 1 if the stream began with a full fit. Then,
-# for each output, running sums of the loss and of the squared slope.
+# for each output, running means of the loss and of the squared slope.
 WEIGHT, COUNT, NORM, FITTED, LEVELS = range(5)
 
 
@@ -35,12 +35,16 @@ def open_batch(
             scores[c, i] = dot(X, i, model, c) + model[c, d]
     # The levels forget fast: the first predictions say little about today's errors.
     fade = (tally[COUNT] / (tally[COUNT] + n)) ** 4
-    total = 0.0
+    total, batch_weight = 0.0, 0.0
+    for i in range(n):
+        batch_weight += aged[i]
     for c in range(0, k, group):
         loss, _, squares = evaluate(targets, scores, curvatures, aged, c, c + group, n, shape)
         total += loss
-        tally[LEVELS + 2 * c] = fade * tally[LEVELS + 2 * c] + loss
-        tally[LEVELS + 2 * c + 1] = fade * tally[LEVELS + 2 * c + 1] + squares
+        for place, level in enumerate((loss, squares), LEVELS + 2 * c):
+            # One wild prediction must not set the scale for the rows after it.
+            ceiling = 100 * tally[place] if tally[place] > 0 else 1e300
+            tally[place] = fade * tally[place] + (1 - fade) * min(level / batch_weight, ceiling)
     decay, weight, count = 1.0, 0.0, 0.0
     for i in range(n - 1, -1, -1):
         aged[i] *= decay

@@ -34,7 +34,6 @@ from .stream import (
     L2,
     NORM,
     POSITIVE,
-    PRIOR,
     WEIGHT,
     calibrate,
     open_batch,
@@ -43,6 +42,10 @@ from .stream import (
 # The last axis of `memory`: the quadratic's gradient at the current weight, its
 # curvature, and the largest square that the column has held.
 GRADIENT, CURVATURE, PEAK = range(3)
+# What is known of the current row, by output. A unit of slope moves a score by _REACH.
+_TARGET, _SCORE, _REACH, _SLOPE, _TRIAL = range(5)
+# With this prior, a new row's score varies by 1 / _PRIOR times the noise of one target.
+_PRIOR = 0.1
 
 
 @inline
@@ -60,46 +63,36 @@ def _settle(
 
 @inline
 def _implicit_slopes(
-    evaluate: Function, row: Array, curvatures: Array, weight: Array, first: int, group: int,
+    evaluate: Function, row: Array, curvatures: Array, weight: Array, first: int, last: int,
     shape: Array,
 ) -> None:  # fmt: skip
-    """Solve a = slope(score - reach * a) for a group of outputs, by guarded Newton steps."""
-    target, trial, score, reach, a, low, high = (
-        row[0],
-        row[1],
-        row[2],
-        row[3],
-        row[4],
-        row[5],
-        row[6],
-    )
-    for c in range(first, first + group):
-        a[c, 0], low[c, 0], high[c, 0] = 0.0, -math.inf, math.inf
-    for _ in range(100 if group == 1 else 6):
-        for c in range(first, first + group):
-            trial[c, 0] = score[c, 0] - reach[c, 0] * a[c, 0]
-        evaluate(target, trial, curvatures, weight, first, first + group, 1, shape)
-        change = size = 0.0
-        for c in range(first, first + group):
-            now, excess = a[c, 0], trial[c, 0] - a[c, 0]
-            # Twice its diagonal bounds the curvature of a softmax.
-            moved = now + excess / (1 + min(group, 2) * curvatures[c, 0] * reach[c, 0])
-            if group == 1:
-                if excess > 0:
-                    low[c, 0] = now
-                else:
-                    high[c, 0] = now
-                if not low[c, 0] <= moved <= high[c, 0] or (
-                    moved != now and (moved == low[c, 0] or moved == high[c, 0])
-                ):
-                    moved = 0.5 * (low[c, 0] + high[c, 0])
-                if not math.isfinite(moved):
-                    moved = now + math.copysign(abs(now) + 1 / reach[c, 0], excess)
-            change += abs(moved - now)
-            size += abs(moved)
-            a[c, 0] = moved
-        if change <= 0.03 * size:
+    """Scale a group's slopes down to those that hold at the end of the step they cause.
+
+    The factor, between 0 and 1, comes from Newton steps guarded by bisection.
+    """
+    share, low, high = 0.0, 0.0, 1.0
+    for attempt in range(400):
+        for c in range(first, last):
+            move = share * row[_REACH, c, 0] * row[_SLOPE, c, 0] if attempt else 0.0
+            row[_TRIAL, c, 0] = row[_SCORE, c, 0] - move
+        evaluate(row[_TARGET], row[_TRIAL], curvatures, weight, first, last, 1, shape)
+        size = found = bend = 0.0
+        for c in range(first, last):
+            if not attempt:
+                row[_SLOPE, c, 0] = min(max(row[_TRIAL, c, 0], -1e100), 1e100)
+            move = row[_REACH, c, 0] * row[_SLOPE, c, 0]
+            size += move * row[_SLOPE, c, 0]
+            found += move * row[_TRIAL, c, 0]
+            bend += move * move * curvatures[c, 0]
+        excess = found - share * size
+        if abs(excess) <= 0.03 * share * size or high - low <= 0.01 * low:
             break
+        low, high = (share, high) if excess > 0 else (low, share)
+        share += excess / (size + bend)
+        if not low < share <= high or (attempt > 2 and attempt % 2):
+            share = math.sqrt(low * high) if low else high / 4
+    for c in range(first, last):
+        row[_SLOPE, c, 0] *= share
 
 
 @kernel
@@ -115,7 +108,7 @@ def absorb_rows(evaluate: Function) -> Function:
         loss, decay, targets, aged = open_batch(
             evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
         )
-        if not math.isfinite(loss):
+        if math.isnan(loss):
             return loss
         for c in range(k if decay < 1 else 0):
             for j in range(d + 1):
@@ -123,12 +116,12 @@ def absorb_rows(evaluate: Function) -> Function:
                 memory[c, j, CURVATURE] *= decay
                 # With its peak, the column's prior is restored when it is next seen.
                 memory[c, j, PEAK] *= decay
-        row, curvatures, weight = np.empty((7, k, 1)), np.empty((k + 2, 1)), np.empty(1)
+        row, curvatures, weight = np.empty((5, k, 1)), np.empty((k + 2, 1)), np.empty(1)
         shapes, priors = np.empty((k, len(shape))), np.empty(k)
         for c in range(k):
             stiffness = calibrate(shape, tally, c - c % group, group, 100, shapes[c])
             priors[c] = (
-                options[PRIOR] * stiffness * tally[WEIGHT] / tally[COUNT]
+                _PRIOR * stiffness * tally[WEIGHT] / tally[COUNT]
             )
         l1, l2 = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT]
         signed, intercept = options[POSITIVE] > 0, options[INTERCEPT]
@@ -142,9 +135,8 @@ def absorb_rows(evaluate: Function) -> Function:
             count += 1
             tally[NORM] += (norm - tally[NORM]) / count
             for c in range(k):
-                prior = priors[c] * tally[NORM] ** options[6]
-                if memory[c, d, CURVATURE] < 0.01 * priors[c]:
-                    memory[c, d, CURVATURE] = 0.01 * priors[c]
+                prior = priors[c] * tally[NORM]
+                memory[c, d, CURVATURE] = max(memory[c, d, CURVATURE], 0.01 * priors[c])
                 score, reach = model[c, d], intercept / memory[c, d, CURVATURE]
                 for p in range(start, stop):
                     j, x = entry(X, i, p)
@@ -157,14 +149,15 @@ def absorb_rows(evaluate: Function) -> Function:
                     if x * x > 0:
                         reach += x * x * _settle(model, memory, c, j, l1, l2, signed)
                         score += x * model[c, j]
-                row[0, c, 0], row[2, c, 0], row[3, c, 0] = targets[c, i], score, reach
+                row[_TARGET, c, 0], row[_SCORE, c, 0] = targets[c, i], score
+                row[_REACH, c, 0] = reach
             weight[0] = aged[i]
             for c in range(0, k, group):
-                _implicit_slopes(evaluate, row, curvatures, weight, c, group, shapes[c])
+                _implicit_slopes(evaluate, row, curvatures, weight, c, c + group, shapes[c])
             for c in range(k):
-                slope, curvature = row[4, c, 0], curvatures[c, 0]
+                slope, curvature = row[_SLOPE, c, 0], curvatures[c, 0]
                 # The row's evidence is shared among all of its weights.
-                curvature /= 1 + options[7] * curvature * row[3, c, 0]
+                curvature /= 1 + curvature * row[_REACH, c, 0]
                 for p in range(start, stop):
                     j, x = entry(X, i, p)
                     if x * x > 0:
@@ -179,6 +172,8 @@ def absorb_rows(evaluate: Function) -> Function:
             for j in range(d):
                 if model[c, j] != 0 and memory[c, j, CURVATURE] > 0:
                     _settle(model, memory, c, j, l1, l2, signed)
+        for c in range(k):
+            loss += 0.0 * (model[c, d] + memory[c, d, CURVATURE])  # Overflow shows.
         return loss
 
     return run

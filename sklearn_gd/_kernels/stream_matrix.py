@@ -27,11 +27,11 @@ from .compiler import (
 )
 from .lapack import add_gram
 from .rows import combine_rows, dot, inner_products, unsigned
-from .stream import COUNT, FITTED, INTERCEPT, L1, L2, POSITIVE, WEIGHT, calibrate, open_batch
+from .stream import COUNT, FITTED, INTERCEPT, L1, L2, LEVELS, POSITIVE, WEIGHT, calibrate, open_batch
 
 # The rows of `penalties`.
 _L1, _L2, _SIGNED, _DAMPING = range(4)
-_MAX_STEPS = 40
+_MAX_STEPS = 60
 # The precision of a weak prior on each weight, in rows, per variance of its column.
 _PRIOR = 0.25
 
@@ -212,9 +212,12 @@ def _project(rows: Array, weights: Array, out: Array) -> None:
 def _learn_group(
     evaluate: Function, solve: Function, quadratic: bool, rows: Array, targets: Array,
     aged: Array, shape: Array, penalties: Array, model: Array, gradient: Array, memory: Array,
-    row_weight: float,
+    typical: float,
 ) -> None:  # fmt: skip
-    """Minimise the batch's loss plus the memory, and fold the batch into the memory."""
+    """Minimise the batch's loss plus the memory, and fold the batch into the memory.
+
+    `typical` is the weighted loss of an ordinary row.
+    """
     (n, width), k = rows.shape, len(model)
     x, remembered = model.reshape(k * width), gradient.reshape(k * width)
     by_row, by_weight = np.empty((4 * k + 2, n)), np.empty((2, k, width))
@@ -223,7 +226,7 @@ def _learn_group(
     g, step = by_weight[0].reshape(k * width), by_weight[1].reshape(k * width)
     _project(rows, model, scores)
     length = value = promised = 0.0
-    steps = 0
+    steps, retreated = 0, False
     # Each round evaluates the last step, then ends, shortens that step or takes another.
     while True:
         for c in range(k):
@@ -233,7 +236,7 @@ def _learn_group(
         if steps:
             change = trial - value + _change(memory, remembered, x, penalties, step, length, False)
             # A model of the batch that errs by a sliver of one row's loss is good enough.
-            sliver = 0.02 * (value / n + 1e-3 * row_weight)
+            sliver = 0.02 * min(value / n + 0.01 * typical, typical)
             if (length == 1 and abs(change - promised) <= sliver) or length < 1e-12:
                 break
             if not change <= 0:
@@ -243,6 +246,16 @@ def _learn_group(
                 break
             _change(memory, remembered, x, penalties, step, length, True)
             _project(rows, model, scores)
+        elif not (quadratic or retreated):
+            # From far up an exponential, Newton steps creep; zero weights are nearer.
+            for a in range(len(x)):
+                step[a] = -x[a] if a % width < width - 1 else 0.0
+            cost = _change(memory, remembered, x, penalties, step, 1.0, False)
+            retreated = True
+            if trial > 100 * (cost + typical * n):
+                _change(memory, remembered, x, penalties, step, 1.0, True)
+                _project(rows, model, scores)
+                continue
         value, length, steps = trial, 1.0, steps + 1
         for a in range(len(g)):
             g[a] = remembered[a]
@@ -274,7 +287,7 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
         loss, decay, targets, aged = open_batch(
             evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
         )
-        if not math.isfinite(loss):
+        if math.isnan(loss):
             return loss
         rows = _recentre(X, aged, decay, tally, options, moments, gradient, hessian)
         penalties, smooth = np.empty((4, group * (d + 1))), np.empty(len(shape))
@@ -287,7 +300,8 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
             _set_penalties(penalties, options, tally, moments[1], 0.0 if quadratic else stiffness * row_weight)
             _learn_group(
                 evaluate, solve, quadratic, rows, targets[own], aged, smooth, penalties,
-                model[own], gradient[own], hessian[first : first + blocks], row_weight,
+                model[own], gradient[own], hessian[first : first + blocks],
+                row_weight * tally[LEVELS + 2 * first],
             )  # fmt: skip
         for c in range(k):
             model[c, d] -= dot(moments, 0, model, c)

@@ -69,7 +69,9 @@ def _without_empty_columns(objective: Objective) -> tuple[Objective, Array | sli
     used = np.flatnonzero(variance)
     if 2 * data.size > data.n_rows * data.n_features or not 0 < 2 * len(used) < len(variance):
         return objective, slice(None)
-    narrow = Objective(data.transform(_select_columns, used), objective.settings, objective.outputs)
+    fewer = data.transform(_select_columns, used)
+    fewer.n_features = len(used)
+    narrow = Objective(fewer, objective.settings, objective.outputs)
     narrow.moments, narrow.targets = (centre[used], variance[used]), objective.targets
     return narrow, np.append(used, data.n_features)
 
@@ -174,7 +176,7 @@ def _memory(
     tally[[stream.WEIGHT, stream.COUNT, stream.FITTED]] = weight, count, 1
     for i, descent in enumerate(descents):
         reading, place = descent.here.reading, stream.LEVELS + 2 * i * group
-        tally[place : place + 2] = weight * reading.loss, weight * reading.squared_slope
+        tally[place : place + 2] = reading.loss, reading.squared_slope
     return {
         "method": "fit",
         "columns": np.arange(n_features + 1) if isinstance(kept, slice) else kept,

@@ -8,6 +8,7 @@ A memory is a dictionary of plain arrays. Its "method" says which kind it is:
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ Memory = dict[str, Any]
 _MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
 # A fit keeps less, as most fitted models never stream.
 MAX_FIT_ENTRIES = 2**21
-TUNE_D = [0.1, 1.0, 1.0]
+_OVERWRITTEN = {"matrix": ("tally", "moments", "gradient", "hessian"), "diagonal": ("tally", "weights")}
 
 
 def block_size(k: int, width: int, group: int) -> int:
@@ -92,7 +93,6 @@ class Stream:
         decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
         numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
         self.options = np.array(numbers, dtype=np.float64)
-        self.options_d = np.array([*numbers, *TUNE_D])
 
     @functools.cached_property
     def _absorb_batch(self) -> Any:
@@ -107,39 +107,41 @@ class Stream:
 
         Returns the model, a new memory, and the rows' summed loss beforehand.
         """
-        k, width = model.shape
+        (k, width), before = model.shape, None
         if memory is None:
+            before = self._loss(block, model)
             memory = _empty(k, width, block_size(k, width, self.outputs.group))
             self._begin(block, model, memory)
         elif memory["method"] == "fit":
             memory = from_fit(memory, model)
         else:
-            memory = {
-                name: np.array(part) if isinstance(part, np.ndarray) else part
-                for name, part in memory.items()
-            }
+            memory = memory.copy()
+            for name in _OVERWRITTEN[memory["method"]]:
+                memory[name] = memory[name].copy()
         if memory["method"] == "matrix":
             absorb, size = self._with_matrix, memory["hessian"].shape[1]
             row_work = k * width * size
+            if row_work * (block.n_rows + size) < 2**22 and block.n_rows <= 4096:
+                loss = absorb(block, model, memory)
+                return model, memory, loss if before is None else before
             length = max(min(2**31 // row_work, 2**20 // k, 4096), 64)
-            heavy = row_work * (block.n_rows + size / 3) > 2**22
         else:
-            absorb, heavy = self._with_diagonal, False
+            absorb = self._with_diagonal
             length = max(2**24 * block.n_rows // (k * (block.size + 8 * block.n_rows)), 1)
-        if block.n_rows <= length and not heavy:
-            return model, memory, absorb(block, model, memory)
-        before = self._loss(block, model)
+        if before is None and block.n_rows > length:
+            before = self._loss(block, model)
         with serial_blas():
             for start in range(0, block.n_rows, length):
-                absorb(block.take(slice(start, start + length)), model, memory)
-        return model, memory, before
+                part = block.take(slice(start, start + length)) if block.n_rows > length else block
+                loss = absorb(part, model, memory)
+        return model, memory, loss if before is None else before
 
     def _begin(self, block: Block, model: Array, memory: Memory) -> None:
         settings, (k, width) = self.settings, model.shape
         # Starting near the first rows keeps offsets in X and y from costing digits.
-        if settings.fit_intercept and settings.loss.domain:
-            mean = block.y.mean(axis=0)
-            model[:, -1] = np.log(np.where(mean > 0, mean, 1.0))
+        if settings.fit_intercept and not block.labelled:
+            mean = np.average(block.y, axis=0, weights=block.weights_of(slice(None)))
+            model[:, -1] = np.log(np.where(mean > 0, mean, 1.0)) if settings.loss.domain else mean
         if memory["method"] != "matrix":
             return
         if settings.fit_intercept:
@@ -176,7 +178,7 @@ class Stream:
             self.outputs.group, self.shape, self.options, model, memory["tally"],
             memory["moments"], memory["gradient"], memory["hessian"],
         )  # fmt: skip
-        if not loss < np.inf:
+        if math.isnan(loss):
             raise NotFiniteError
         return loss
 
@@ -190,10 +192,10 @@ class Stream:
             model[:, -1] += model[:, full] @ centre
         loss = stream_diagonal.absorb_rows(block.layout, self.outputs.evaluate)(
             block.rows, block.y, block.weights, block.labelled, self.outputs.columns,
-            self.outputs.group, self.shape, self.options_d, model, memory["tally"],
+            self.outputs.group, self.shape, self.options, model, memory["tally"],
             memory["weights"],
         )  # fmt: skip
-        if not loss < np.inf:
+        if math.isnan(loss):
             raise NotFiniteError
         if shifted:
             model[:, -1] -= model[:, full] @ centre

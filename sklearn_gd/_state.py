@@ -1,0 +1,25 @@
+"""The `_state` of a fitted estimator: plain arrays and numbers, with a format version.
+
+docs/architecture.md describes the format. A change to it needs a new version, a
+migration in `BaseGD.__setstate__`, and a new fixture beside the old ones.
+"""
+
+from typing import Any
+
+from ._encodings import Encoding
+from ._settings import Settings
+
+FORMAT = 1
+
+
+def trained_with(settings: Settings) -> dict[str, Any]:
+    """The parameters that give the weights their meaning, and so cannot change in a stream."""
+    fixed: dict[str, Any] = {"loss": settings.loss_name, "fit_intercept": settings.fit_intercept}
+    if settings.loss.parameter:
+        fixed[settings.loss.parameter] = settings.loss_parameter
+    return fixed
+
+
+def new_state(settings: Settings, encoding: Encoding) -> dict[str, Any]:
+    """All that prediction needs. Solvers add their memory and their history."""
+    return {"format": FORMAT, "trained_with": trained_with(settings), "encoding": encoding._asdict()}
