@@ -180,5 +180,6 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
         tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in _LOG_LINK
         return tags

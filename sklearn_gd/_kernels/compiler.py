@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Function)
 # Full fastmath would let LLVM assume away the NaNs that reveal bad input.
 OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 # Helpers allocate nothing, so they can skip reference counting, which is atomic.
+# For the same reason they must never return an array.
 HELPER_OPTIONS = {**OPTIONS, "_nrt": False}
 
 # Numba notices edits to a kernel's own file only, not to the helpers that it calls.

@@ -71,14 +71,20 @@ def _touch_sparse(
         catch_up(slots, marks, clock, options, touched[known:], n - known)
 
 
-def _touch_dense(
-    X: Rows, i: int, slots: Array, marks: Array, clock: Array, options: Array, touched: Array
+def _step_dense(
+    X: Rows, slots: Array, marks: Array, clock: Array, options: Array, touched: Array, rate: float
 ) -> None:
-    clock[TOUCHED] = X.shape[1]
+    take_step(slots, marks, clock, options, rate, None, X.shape[1])
 
 
-_touch = by_layout(_touch_dense, _touch_sparse)
-_listed = by_layout(lambda X, touched: None, lambda X, touched: touched)
+def _step_sparse(
+    X: Rows, slots: Array, marks: Array, clock: Array, options: Array, touched: Array, rate: float
+) -> None:
+    take_step(slots, marks, clock, options, rate, touched, int(clock[TOUCHED]))
+
+
+_touch = by_layout(lambda X, i, slots, marks, clock, options, touched: None, _touch_sparse)
+_step = by_layout(_step_dense, _step_sparse)
 
 
 @kernel
@@ -101,7 +107,6 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
         scores, targets, curvatures = np.empty((k, 1)), np.empty((k, 1)), np.empty((k + 2, 1))
         weight = np.empty(1)
         coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
-        listed = _listed(X, touched)
         for epoch in range(len(rates)):
             if len(seed) and start == 0:
                 _shuffle(order, seed)
@@ -138,11 +143,9 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
                 if not direct:
                     clock[PENDING] += 1
                     if clock[PENDING] >= options[BATCH]:
-                        take_step(slots, marks, clock, options, rate, listed, int(clock[TOUCHED]))
+                        _step(X, slots, marks, clock, options, touched, rate)
             if not direct and finish and clock[PENDING]:
-                take_step(
-                    slots, marks, clock, options, rates[epoch, -1], listed, int(clock[TOUCHED])
-                )
+                _step(X, slots, marks, clock, options, touched, rates[epoch, -1])
             if direct:
                 clock[SCALE], clock[STEPS], clock[ROWS] = scale, steps, steps
             if len(models):

@@ -1,0 +1,105 @@
+"""Start-up time, memory, threads, and growth with the size of the input."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_gd import GDLinearClassifier, GDLinearRegressor
+
+from .fits import synthetic
+from .measure import Figure, Row, best_time
+
+_SCRIPT = """
+from sklearn.datasets import load_iris
+from {} import {} as Model
+Model().fit(*load_iris(return_X_y=True))
+"""
+
+
+def start_up(quick):
+    def launch(module, name, **variables):
+        command = [sys.executable, "-c", _SCRIPT.format(module, name)]
+        subprocess.run(command, check=True, env={**os.environ, **variables})
+
+    def cold():
+        with tempfile.TemporaryDirectory() as folder:
+            launch("sklearn_gd", "GDLinearClassifier", NUMBA_CACHE_DIR=folder)
+
+    budget = 0 if quick else 5
+    theirs = best_time(lambda: launch("sklearn.linear_model", "SGDClassifier"), budget)
+    warm = best_time(lambda: launch("sklearn_gd", "GDLinearClassifier"), budget)
+    job = "New process: import and fit Iris"
+    yield Row(job, "cached kernels", warm, "SGDClassifier", theirs, 1 / 1.6)
+    yield Row(job, "cold cache", best_time(cold, budget), "SGDClassifier", theirs, 1 / 5)
+
+
+def _peak(function):
+    function()  # Compiling is not part of the figure.
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def _hashed(n, d, per_row=50):
+    rng = np.random.default_rng(0)
+    words = rng.integers(d, size=200_000)[rng.zipf(1.2, n * per_row) % 200_000]
+    rows = np.repeat(np.arange(n), per_row)
+    X = sparse.csr_matrix((np.full(len(words), per_row**-0.5), (rows, words)), (n, d))
+    scores = X @ rng.standard_normal(d)
+    return X, scores - np.median(scores) + 0.3 * rng.logistic(size=n) > 0
+
+
+def memory(quick):
+    n = 50_000 if quick else 500_000
+    X, y, labels = synthetic(n, 100)
+    text, sentiment = _hashed(n, 2**16)
+    classic = GDLinearClassifier(eta=1e-3, max_iter=3, tol=None)
+    cases = [
+        ("regressor, 100 dense columns", GDLinearRegressor(), X, y),
+        ("classifier, 100 dense columns", GDLinearClassifier(), X, labels),
+        ("classic classifier, 100 dense columns", classic, X, labels),
+        ("classifier, CSR", GDLinearClassifier(), text, sentiment),
+    ]
+    for case, model, X, y in cases:
+        size = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
+        share = _peak(lambda model=model, X=X, y=y: model.fit(X, y)) / size
+        target = "no copy" if sparse.issparse(X) else "25%"
+        yield Figure("Extra peak memory, as a share of X", case, f"{share:.0%}", target)
+
+
+def threads(quick):
+    n = 20_000 if quick else 200_000
+    for n_classes in (2, 10):
+        X, _, y = synthetic(n, 100, n_classes=n_classes)
+        model = GDLinearClassifier(solver="batch", eta=0.1, max_iter=20, tol=None)
+        one, two = (best_time(lambda j=j, m=model, X=X, y=y: m.set_params(n_jobs=j).fit(X, y)) for j in (1, 2))
+        yield Row("Full-batch passes, two threads", f"{n:,} x 100, {n_classes} classes", two, "one thread", one, 1.6)
+
+
+def growth(quick):
+    if quick:
+        return
+    cases = {
+        "100,000 rows x 50": lambda: synthetic(100_000, 50)[::2],
+        "1,000,000 rows x 50": lambda: synthetic(1_000_000, 50)[::2],
+        "10,000,000 rows x 50": lambda: synthetic(10_000_000, 50)[::2],
+        "100,000 rows, 2^20 hashed columns": lambda: _hashed(100_000, 2**20),
+        "100,000 rows, 2^24 hashed columns": lambda: _hashed(100_000, 2**24),
+        "50,000 x 50, 100 classes": lambda: synthetic(50_000, 50, n_classes=100)[::2],
+        "50,000 x 50, 1,000 classes": lambda: synthetic(50_000, 50, n_classes=1000)[::2],
+    }
+    for case, make in cases.items():
+        X, y = make()
+        model = GDLinearClassifier()
+        peak, start = _peak(lambda m=model, X=X, y=y: m.fit(X, y)), time.perf_counter()
+        model.fit(X, y)
+        measured = f"{time.perf_counter() - start:.3g} s, {peak / 1e6:.0f} MB extra"
+        yield Figure("Growth of a default fit", case, measured + ("" if model.converged_ else ", not converged"))
