@@ -197,5 +197,7 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         predict = self._for_workers(X, finish)
         source = open_source(X, y, sample_weight, functools.partial(inputs.as_parts, "X"), 1)
         return source.survey(
-            lambda X, y, weights: compare(y, predict(X), weights if len(weights) else np.ones(len(y)))
+            lambda X, y, weights: compare(
+                y, predict(X), weights if len(weights) else np.ones(len(y))
+            )
         )

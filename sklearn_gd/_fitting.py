@@ -44,7 +44,9 @@ def fit(
     objective = Objective(data, settings, outputs)
     monitored = Objective(held_out, settings, outputs) if held_out else None
     if not objective.targets[0]:
-        raise ValueError("Every sample weight is zero, after class_weight: there is nothing to fit.")
+        raise ValueError(
+            "Every sample weight is zero, after class_weight: there is nothing to fit."
+        )
     if monitored and not monitored.targets[0]:
         raise ValueError(
             f"There are no rows to validate on, with n_samples={data.n_rows}. "
@@ -83,7 +85,9 @@ def fit(
         inputs.refuse_overflow(data, common.get("feature_names_in_"))
 
 
-def load(estimator: "BaseGD", settings: Settings, X: Any, y: Any, weights: Any) -> tuple[Encoding, Dataset]:
+def load(
+    estimator: "BaseGD", settings: Settings, X: Any, y: Any, weights: Any
+) -> tuple[Encoding, Dataset]:
     """Validate training data, and encode its targets."""
     kind = estimator._encoding_type
     source = open_source(X, y, weights, functools.partial(inputs.as_parts, "X"), settings.n_jobs)
@@ -93,7 +97,12 @@ def load(estimator: "BaseGD", settings: Settings, X: Any, y: Any, weights: Any) 
 
 
 def _load_validation(
-    estimator: "BaseGD", settings: Settings, X: Any, y: Any, encoding: Encoding, common: dict[str, Any]
+    estimator: "BaseGD",
+    settings: Settings,
+    X: Any,
+    y: Any,
+    encoding: Encoding,
+    common: dict[str, Any],
 ) -> Dataset:
     if X is None or y is None:
         raise ValueError("X_val and y_val must be passed together, but one of them is None.")
@@ -102,13 +111,20 @@ def _load_validation(
     inputs.require_names(as_if_fitted, X, names)
     source = open_source(X, y, None, functools.partial(inputs.as_parts, "X_val"), settings.n_jobs)
     data = source.dataset(functools.partial(encoding.block, settings))
-    inputs.require_width(type(estimator).__name__, data.n_features, common["n_features_in_"], "X_val")
+    inputs.require_width(
+        type(estimator).__name__, data.n_features, common["n_features_in_"], "X_val"
+    )
     inputs.refuse_not_finite(data, names, "X_val")
     return data
 
 
 def _start(
-    estimator: "BaseGD", settings: Settings, shape: tuple[int, int], encoding: Encoding, coef: Any, intercept: Any
+    estimator: "BaseGD",
+    settings: Settings,
+    shape: tuple[int, int],
+    encoding: Encoding,
+    coef: Any,
+    intercept: Any,
 ) -> Array | None:
     """The model to start from; None leaves it to the solver."""
     names = "coef_init", "intercept_init"
@@ -118,7 +134,9 @@ def _start(
         if isinstance(encoding, LabelEncoding):
             old, new = estimator._state["encoding"]["classes"].tolist(), encoding.classes.tolist()
             if old != new:
-                raise ValueError(f"warm_start=True needs the classes of the last fit, {old}, but y has {new}.")
+                raise ValueError(
+                    f"warm_start=True needs the classes of the last fit, {old}, but y has {new}."
+                )
         coef, names = estimator.coef_, ("With warm_start=True, coef_", names[1])
         if intercept is None and settings.fit_intercept:
             intercept = estimator.intercept_

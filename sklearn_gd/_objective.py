@@ -110,7 +110,9 @@ class Objective:
     def targets(self) -> tuple[float, int, Array]:
         """The total weight, the number of rows that have any, and each mean target."""
         columns = self.outputs.columns
-        weight, count, sums = self.data.targets_only().total(tasks.target_sums, columns[-1] + 1, effort=0)
+        weight, count, sums = self.data.targets_only().total(
+            tasks.target_sums, columns[-1] + 1, effort=0
+        )
         return weight, count, sums[columns] / weight
 
     def baseline(self) -> Array:

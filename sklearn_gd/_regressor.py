@@ -27,7 +27,12 @@ def _residual_sums(y: Array, predictions: Array, weights: Array) -> tuple[Any, .
     """The weight, and by output the mean target, its scatter and the squared error."""
     y, weight = y.reshape(len(y), -1).astype(np.float64), weights.sum()
     mean = weights @ y / (weight or 1.0)
-    return weight, mean, weights @ (y - mean) ** 2, weights @ (y - predictions.reshape(y.shape)) ** 2
+    return (
+        weight,
+        mean,
+        weights @ (y - mean) ** 2,
+        weights @ (y - predictions.reshape(y.shape)) ** 2,
+    )
 
 
 @with_shared_docs

@@ -22,4 +22,8 @@ def trained_with(settings: Settings) -> dict[str, Any]:
 
 def new_state(settings: Settings, encoding: Encoding) -> dict[str, Any]:
     """All that prediction needs. Solvers add their memory and their history."""
-    return {"format": FORMAT, "trained_with": trained_with(settings), "encoding": encoding._asdict()}
+    return {
+        "format": FORMAT,
+        "trained_with": trained_with(settings),
+        "encoding": encoding._asdict(),
+    }

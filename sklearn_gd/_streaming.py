@@ -87,7 +87,9 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
 def _rows_with_weight(block: Block, names: Array | None, first: bool) -> Block:
     inputs.refuse_not_finite(InMemory(block, 1), names)
     if first and not block.weights.any():
-        raise ValueError("Every sample weight in the first chunk is zero: there is nothing to learn.")
+        raise ValueError(
+            "Every sample weight in the first chunk is zero: there is nothing to learn."
+        )
     return block.take(np.flatnonzero(block.weights))
 
 

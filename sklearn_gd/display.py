@@ -72,10 +72,17 @@ class LossCurveDisplay:
         self, training: Array, validation: Array | None = None, *, name: str | None = None,
         rows_seen: Array | None = None,
     ) -> None:  # fmt: skip
-        self.training, self.validation, self.name, self.rows_seen = training, validation, name, rows_seen
+        self.training, self.validation, self.name, self.rows_seen = (
+            training,
+            validation,
+            name,
+            rows_seen,
+        )
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None, name: str | None = None, **kwargs: Any) -> Self:
+    def from_estimator(
+        cls, estimator: Any, *, ax: Any = None, name: str | None = None, **kwargs: Any
+    ) -> Self:
         """Plot the history of a fitted estimator.
 
         Parameters
@@ -129,7 +136,10 @@ class LossCurveDisplay:
             (self.validation_line_,) = ax.plot(
                 x, self.validation, "--", color=self.line_.get_color(), label=prefix + "validation"
             )
-        ax.set(xlabel="Rows seen" if streamed else "Iteration", ylabel="Progressive loss" if streamed else "Objective")
+        ax.set(
+            xlabel="Rows seen" if streamed else "Iteration",
+            ylabel="Progressive loss" if streamed else "Objective",
+        )
         if ax.get_xscale() == "linear":
             ax.locator_params(axis="x", integer=True)
         if self.training.max() > 30 * self.training.min() > 0:
@@ -179,7 +189,13 @@ class DescentPathDisplay:
         self, path: Array, grid: tuple[Array, Array], objective: Array, *, labels: tuple[str, str],
         name: str | None = None,
     ) -> None:  # fmt: skip
-        self.path, self.grid, self.objective, self.labels, self.name = path, grid, objective, labels, name
+        self.path, self.grid, self.objective, self.labels, self.name = (
+            path,
+            grid,
+            objective,
+            labels,
+            name,
+        )
 
     @classmethod
     def from_estimator(
@@ -222,7 +238,9 @@ class DescentPathDisplay:
         inputs.require_names(model, X, getattr(model, "feature_names_in_", None))
         settings, start = model._settings(streaming=False), model._state["path_start"]
         encoding, data = _fitting.load(model, settings, X, y, sample_weight)
-        objective = Objective(data, settings, Outputs.of(settings, encoding.n_columns, encoding.labelled))
+        objective = Objective(
+            data, settings, Outputs.of(settings, encoding.n_columns, encoding.labelled)
+        )
         shape = len(objective.outputs.columns), data.n_features + 1
         fitted = inputs.as_model(model.coef_, model.intercept_, shape, ("coef_", "intercept_"))
 
@@ -233,9 +251,14 @@ class DescentPathDisplay:
         models = np.concatenate([coefs, model.intercept_path_.reshape(-1, shape[0], 1)], axis=2)
         path = np.column_stack([np.append(start[place], models[:, *place]) for place in places])
         margin = np.where(np.ptp(path, axis=0) > 0, 0.4 * np.ptp(path, axis=0), 1.0)
-        first, second = np.linspace(path.min(axis=0) - margin, path.max(axis=0) + margin, resolution).T
+        first, second = np.linspace(
+            path.min(axis=0) - margin, path.max(axis=0) + margin, resolution
+        ).T
 
-        values, line = np.empty((resolution, resolution)), np.repeat(fitted[None], resolution, axis=0)
+        values, line = (
+            np.empty((resolution, resolution)),
+            np.repeat(fitted[None], resolution, axis=0),
+        )
         line[:, *places[0]] = first
         for row, value in zip(values, second, strict=True):
             line[:, *places[1]] = value
@@ -262,7 +285,9 @@ class DescentPathDisplay:
             # Levels at quantiles crowd towards the minimum, where the path ends.
             shares = np.linspace(0.04, 0.97, 14) ** 2
             levels = np.unique(np.quantile(self.objective[np.isfinite(self.objective)], shares))
-            self.contours_ = ax.contour(*self.grid, self.objective, levels, colors="0.7", linewidths=0.8)
+            self.contours_ = ax.contour(
+                *self.grid, self.objective, levels, colors="0.7", linewidths=0.8
+            )
             ax.clabel(self.contours_, levels[1::3], fmt="%.3g", fontsize=8, colors="0.4")
         (self.line_,) = ax.plot(*self.path.T, **{"marker": ".", "label": self.name, **kwargs})
         ax.plot(*self.path[-1], "*", markersize=13, color=self.line_.get_color())

@@ -45,9 +45,15 @@ def _out_of_core():
     X, _, y = synthetic(100_000, 50)
     table = pd.DataFrame(X).add_prefix("x").assign(label=y)
     copies = int(4.2 * _WORKER_LIMIT / X.nbytes)
-    with tempfile.TemporaryDirectory() as folder, _cluster(2, memory_limit=_WORKER_LIMIT) as cluster, Client(cluster):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _cluster(2, memory_limit=_WORKER_LIMIT) as cluster,
+        Client(cluster),
+    ):
         for i in range(copies):
-            table.to_parquet(Path(folder, f"{i:04}.parquet"), compression=None, use_dictionary=False)
+            table.to_parquet(
+                Path(folder, f"{i:04}.parquet"), compression=None, use_dictionary=False
+            )
         for count in (copies // 4, copies):
             rows = dd.read_parquet([str(path) for path in sorted(Path(folder).iterdir())[:count]])
             tracemalloc.start()
@@ -71,7 +77,9 @@ def distributed(quick):
         with _cluster(n_workers) as cluster, Client(cluster) as client:
             rows = _spread(client, X, y)
             times.append(best_time(lambda rows=rows: GDLinearClassifier().fit(*rows)))
-    yield Row("Dask, two workers", "400,000 x 200, 30 classes", times[1], "one worker", times[0], 1.6)
+    yield Row(
+        "Dask, two workers", "400,000 x 200, 30 classes", times[1], "one worker", times[0], 1.6
+    )
 
     X, _, y = synthetic(4_000_000, 50)
     ours = GDLinearClassifier()

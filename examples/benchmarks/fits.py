@@ -39,7 +39,9 @@ def _epochs(job, case, X, y, target, eta):
     times = [best_time(lambda model=model: model.fit(X, y)) / EPOCHS for model in (ours, theirs)]
     best = optimum(type(ours)(alpha=1e-4), X, y)
     gaps = [objective(ours, model, X, y) / best - 1 for model in (ours, theirs)]
-    return Row(job, case, times[0], type(theirs).__name__, times[1], target, *gaps, bandwidth_floor(X))
+    return Row(
+        job, case, times[0], type(theirs).__name__, times[1], target, *gaps, bandwidth_floor(X)
+    )
 
 
 def classic_epochs(quick):
@@ -84,7 +86,9 @@ def least_squares(quick):
         cases["200,000 x 100 Gaussian"] = synthetic(200_000, 100)[:2]
         cases["50,000 x 1,000 Gaussian"] = synthetic(50_000, 1000)[:2]
     for case, (X, y) in cases.items():
-        yield race("Default fit, least squares", case, GDLinearRegressor(), peers.least_squares(X), X, y, 2)
+        yield race(
+            "Default fit, least squares", case, GDLinearRegressor(), peers.least_squares(X), X, y, 2
+        )
 
 
 def softmax(quick):
@@ -126,13 +130,22 @@ def losses(quick):
         cases += [(C(penalty="l1"), (X, y)), (R(penalty="l1", alpha=1e-4), (X, 1.0 * y))]
     names = {id(prices[0]): "regression table", id(votes[0]): "binary table"}
     for ours, (X, y) in cases:
-        penalty = "positive" if getattr(ours, "positive", False) else ours.penalty * bool(ours.alpha)
+        penalty = (
+            "positive" if getattr(ours, "positive", False) else ours.penalty * bool(ours.alpha)
+        )
         case = ", ".join(filter(None, [ours.loss, penalty, names.get(id(X), "IMDB tf-idf")]))
         gap = 1e-3 if ours.loss in ("hinge", "quantile", "epsilon_insensitive") else 1e-4
         yield race("Losses and penalties", case, ours, peers.for_loss(ours, X), X, y, 2, gap, 10)
     ours, theirs = (model.set_params(loss="perceptron") for model in _same_update(False, 1.0))
     times = [best_time(lambda model=model: model.fit(*votes)) for model in (ours, theirs)]
-    yield Row("Losses and penalties", "perceptron, 5 epochs, binary table", times[0], "SGDClassifier", times[1], 2)
+    yield Row(
+        "Losses and penalties",
+        "perceptron, 5 epochs, binary table",
+        times[0],
+        "SGDClassifier",
+        times[1],
+        2,
+    )
 
 
 def small_and_searched(quick):
@@ -143,7 +156,9 @@ def small_and_searched(quick):
     yield Row("Small fit", "scaled Iris", times[0], "LogisticRegression", times[1], 2, *gaps)
     pipes = [make_pipeline(StandardScaler(), model) for model in (ours, theirs)]
     times = [best_time(lambda pipe=pipe: pipe.fit(X, y)) for pipe in pipes]
-    yield Row("Small fit", "Iris in a Pipeline with a scaler", times[0], "LogisticRegression", times[1])
+    yield Row(
+        "Small fit", "Iris in a Pipeline with a scaler", times[0], "LogisticRegression", times[1]
+    )
 
     cases = {"Iris, 100 epochs": (X, y, 100)}
     if not quick:

@@ -113,6 +113,7 @@ def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0):
     `peers` maps a name to a function from a tolerance to an estimator. Each gets the
     loosest tolerance that is enough, and is dropped once it is slower than the leader.
     """
+    y = np.array(y)
     best = optimum(ours, X, y)
     our_time = best_time(lambda: ours.fit(X, y))
     results, leader = [], np.inf

@@ -43,7 +43,9 @@ def logistic(X, n_classes, alpha=1e-4):
         )
     for name in ("sag", "saga"):
         iterative[name] = solver(name, max_iter=30)
-    iterative["SGDClassifier"] = lambda tol: sk.SGDClassifier("log_loss", alpha=alpha, tol=tol, max_iter=20)
+    iterative["SGDClassifier"] = lambda tol: sk.SGDClassifier(
+        "log_loss", alpha=alpha, tol=tol, max_iter=20
+    )
     if d * n_classes > 3000:
         return iterative  # Pixels and tf-idf are on one scale already.
     return {**exact, **_and_scaled(iterative, X)}
@@ -56,13 +58,15 @@ def least_squares(X):
         "intelex Ridge": lambda tol: intel.Ridge(alpha=tiny),
         "Ridge cholesky": lambda tol: sk.Ridge(alpha=tiny, solver="cholesky"),
         "LinearRegression": lambda tol: sk.LinearRegression(),
-        "glum": lambda tol: glum.GeneralizedLinearRegressor(alpha=tiny, l1_ratio=0, gradient_tol=tol),
+        "glum": lambda tol: glum.GeneralizedLinearRegressor(
+            alpha=tiny, l1_ratio=0, gradient_tol=tol
+        ),
     }
     iterative = {
         "Ridge lsqr": lambda tol: sk.Ridge(alpha=tiny, solver="lsqr", tol=tol),
         "Ridge sparse_cg": lambda tol: sk.Ridge(alpha=tiny, solver="sparse_cg", tol=tol),
         "Snap ML": lambda tol: snapml.LinearRegression(
-            regularizer=tiny, fit_intercept=True, tol=tol, n_jobs=2, max_iter=100
+            regularizer=1e-3, fit_intercept=True, tol=tol, n_jobs=2, max_iter=100
         ),
         "SGDRegressor": lambda tol: sk.SGDRegressor(alpha=0, tol=tol, max_iter=20),
     }
@@ -96,7 +100,9 @@ def for_loss(ours, X):
             for name in ("newton-cholesky", "lbfgs")
         }
     if loss == "quantile":
-        return {"QuantileRegressor": lambda tol: sk.QuantileRegressor(alpha=alpha, solver="highs-ipm")}
+        return {
+            "QuantileRegressor": lambda tol: sk.QuantileRegressor(alpha=alpha, solver="highs-ipm")
+        }
     if loss == "log_loss":
         for name in ["liblinear", "saga"] if ratio == 1 else ["saga"]:
             peers[name] = lambda tol, name=name: sk.LogisticRegression(
@@ -108,5 +114,7 @@ def for_loss(ours, X):
     if loss.endswith("insensitive"):
         peers["LinearSVR"] = lambda tol: LinearSVR(loss=loss, C=C, tol=tol, epsilon=p["epsilon"])
     sgd = sk.SGDClassifier if "class_weight" in p else sk.SGDRegressor
-    peers[sgd.__name__] = lambda tol: sgd(loss, alpha=alpha, tol=tol, learning_rate="adaptive", eta0=0.01)
+    peers[sgd.__name__] = lambda tol: sgd(
+        loss, alpha=alpha, tol=tol, learning_rate="adaptive", eta0=0.01
+    )
     return peers

@@ -44,7 +44,9 @@ def line(result):
 
 
 def _table(header, results):
-    return "\n".join(["| " + " | ".join(header) + " |", "|---" * len(header) + "|", *map(line, results)])
+    return "\n".join(
+        ["| " + " | ".join(header) + " |", "|---" * len(header) + "|", *map(line, results)]
+    )
 
 
 def _chart(rows, path):
@@ -73,7 +75,19 @@ def write(results, page: Path):
         f"Measured on {datetime.date.today()}: {cpuinfo.get_cpu_info()['brand_raw']}, "
         f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, {versions}.",
         f"![Each job's speed relative to its fastest peer]({page.stem}.png)",
-        _table(["Job", "Case", "Ours (gap)", "Fastest peer", "Peer (gap)", "`X @ w`", "Ratio", "Target"], rows),
+        _table(
+            [
+                "Job",
+                "Case",
+                "Ours (gap)",
+                "Fastest peer",
+                "Peer (gap)",
+                "`X @ w`",
+                "Ratio",
+                "Target",
+            ],
+            rows,
+        ),
         "## Accuracy, memory and growth",
         _table(["Job", "Case", "Measured", "Target"], figures),
     ]

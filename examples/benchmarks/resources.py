@@ -80,8 +80,18 @@ def threads(quick):
     for n_classes in (2, 10):
         X, _, y = synthetic(n, 100, n_classes=n_classes)
         model = GDLinearClassifier(solver="batch", eta=0.1, max_iter=20, tol=None)
-        one, two = (best_time(lambda j=j, m=model, X=X, y=y: m.set_params(n_jobs=j).fit(X, y)) for j in (1, 2))
-        yield Row("Full-batch passes, two threads", f"{n:,} x 100, {n_classes} classes", two, "one thread", one, 1.6)
+        one, two = (
+            best_time(lambda j=j, m=model, X=X, y=y: m.set_params(n_jobs=j).fit(X, y))
+            for j in (1, 2)
+        )
+        yield Row(
+            "Full-batch passes, two threads",
+            f"{n:,} x 100, {n_classes} classes",
+            two,
+            "one thread",
+            one,
+            1.6,
+        )
 
 
 def growth(quick):
@@ -102,4 +112,8 @@ def growth(quick):
         peak, start = _peak(lambda m=model, X=X, y=y: m.fit(X, y)), time.perf_counter()
         model.fit(X, y)
         measured = f"{time.perf_counter() - start:.3g} s, {peak / 1e6:.0f} MB extra"
-        yield Figure("Growth of a default fit", case, measured + ("" if model.converged_ else ", not converged"))
+        yield Figure(
+            "Growth of a default fit",
+            case,
+            measured + ("" if model.converged_ else ", not converged"),
+        )

@@ -54,7 +54,10 @@ def one_row(quick):
             if name.startswith("classic"):
                 continue
             fitted = [clone(model).fit(rows, targets) for model in models]
-            times = [best_time(lambda m=m, c=chunks: [m.predict(x) for x, _ in c]) / len(X) for m in fitted]
+            times = [
+                best_time(lambda m=m, c=chunks: [m.predict(x) for x, _ in c]) / len(X)
+                for m in fitted
+            ]
             yield Row("One-row predict", f"{name}, {form}", times[0], peer, times[1], target)
 
     def learn_with_river(records=tuple(zip(frame.to_dict("records"), y.tolist(), strict=True))):
@@ -64,7 +67,13 @@ def one_row(quick):
 
     chunks = _chunks(X, y, 1)
     ours = best_time(lambda: _stream(GDLinearRegressor(), chunks)) / len(X)
-    yield Row("One-row partial_fit", "regressor, against dicts", ours, "river", best_time(learn_with_river) / len(X))
+    yield Row(
+        "One-row partial_fit",
+        "regressor, against dicts",
+        ours,
+        "river",
+        best_time(learn_with_river) / len(X),
+    )
 
 
 def chunked(quick):
@@ -75,15 +84,25 @@ def chunked(quick):
 
     cases = [
         ("20 dense columns, regressor", X, y, GDLinearRegressor(), scaled(SGDRegressor())),
-        ("20 dense columns, classifier", X, labels, GDLinearClassifier(), scaled(SGDClassifier("log_loss"))),
+        (
+            "20 dense columns, classifier",
+            X,
+            labels,
+            GDLinearClassifier(),
+            scaled(SGDClassifier("log_loss")),
+        ),
     ]
     if not quick:
         texts, sentiment = real_data.imdb_texts()
         hashed = _shuffled(HashingVectorizer(n_features=2**18).transform(texts), sentiment)
-        cases.append(("2^18 hashed columns, IMDB", *hashed, GDLinearClassifier(), SGDClassifier("log_loss")))
+        cases.append(
+            ("2^18 hashed columns, IMDB", *hashed, GDLinearClassifier(), SGDClassifier("log_loss"))
+        )
     for case, X, y, *models in cases:
         chunks, best = _chunks(X, y, 1000), optimum(models[0], X, y)
-        times = [best_time(lambda m=m, c=chunks: _stream(clone(m), c)) / len(chunks) for m in models]
+        times = [
+            best_time(lambda m=m, c=chunks: _stream(clone(m), c)) / len(chunks) for m in models
+        ]
         gaps = [objective(models[0], _stream(clone(m), chunks), X, y) / best - 1 for m in models]
         peer = "scaler + SGD" if isinstance(models[1], StreamingPipeline) else "SGDClassifier"
         yield Row("Stream, 1,000-row chunks", case, times[0], peer, times[1], 2, *gaps)
@@ -101,7 +120,15 @@ def predictions(quick):
         models = GDLinearClassifier().fit(X, y), LogisticRegression(max_iter=5).fit(X, y)
         for method in ("predict", "predict_proba"):
             times = [best_time(lambda m=m, X=X, f=method: getattr(m, f)(X)) for m in models]
-            yield Row(method, case, times[0], "LogisticRegression", times[1], 1.5, floor=bandwidth_floor(X))
+            yield Row(
+                method,
+                case,
+                times[0],
+                "LogisticRegression",
+                times[1],
+                1.5,
+                floor=bandwidth_floor(X),
+            )
 
 
 def _vowpal_wabbit_loss(X, y, X_test, y_test):
@@ -123,21 +150,37 @@ def one_pass(quick):
     for name in ["concrete"] if quick else real_data.REGRESSION:
         X, y = real_data.table(name)
         orders = slice(None), np.argsort(y)
-        worst = [max(abs(gap(GDLinearRegressor(), X[o], y[o], size)) for o in orders) for size in (10, 1000)]
-        yield Figure(job, f"{name}, file order or sorted", "; ".join(f"{g:.0e}" for g in worst), "1e-6")
+        worst = [
+            max(abs(gap(GDLinearRegressor(), X[o], y[o], size)) for o in orders)
+            for size in (10, 1000)
+        ]
+        yield Figure(
+            job, f"{name}, file order or sorted", "; ".join(f"{g:.0e}" for g in worst), "1e-6"
+        )
     for name in ["credit"] if quick else [*real_data.BINARY, "hpc"]:
         X, y = real_data.table(name)
         target = {"flights_late": "0.1%", "tv16": "0.1%", "hpc": ""}.get(name, "2%")
-        for order, rows in ("shuffled", _shuffled(X, y)), ("sorted by class", (X[np.argsort(y)], np.sort(y))):
+        for order, rows in (
+            ("shuffled", _shuffled(X, y)),
+            ("sorted by class", (X[np.argsort(y)], np.sort(y))),
+        ):
             gaps = "; ".join(f"{gap(GDLinearClassifier(), *rows, size):.3%}" for size in (10, 1000))
             yield Figure(job, f"{name}, {order}", gaps, target if order == "shuffled" else "")
     X, y = load_iris(return_X_y=True)
     model = GDLinearClassifier()
     scores = [f"{_stream(model, _chunks(X, y, 10)).score(X, y):.2f}" for _ in range(3)]
-    yield Figure("Iris in file order, chunks of 10", "accuracy after 1, 2, 3 passes", ", ".join(scores), "0.95 within 3")
+    yield Figure(
+        "Iris in file order, chunks of 10",
+        "accuracy after 1, 2, 3 passes",
+        ", ".join(scores),
+        "0.95 within 3",
+    )
     if quick:
         return
-    for name, rows in ("Fashion-MNIST", real_data.fashion_mnist()), ("leaf", real_data.table("leaf")):
+    for name, rows in (
+        ("Fashion-MNIST", real_data.fashion_mnist()),
+        ("leaf", real_data.table("leaf")),
+    ):
         found = gap(GDLinearClassifier(), *_shuffled(*rows), 1000)
         yield Figure("One pass, gap (chunks of 1,000)", f"{name}, shuffled", f"{found:.1%}")
     for name, tfidf in ("counts", False), ("tf-idf", True):
@@ -145,10 +188,14 @@ def one_pass(quick):
         train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
         models = {
             "default stream": _stream(GDLinearClassifier(), _chunks(*train, 1000)),
-            "stream with alpha=0, as in Vowpal Wabbit": _stream(GDLinearClassifier(alpha=0), _chunks(*train, 1000)),
+            "stream with alpha=0, as in Vowpal Wabbit": _stream(
+                GDLinearClassifier(alpha=0), _chunks(*train, 1000)
+            ),
             "default full fit": GDLinearClassifier().fit(*train),
         }
         peer = f"{_vowpal_wabbit_loss(*train, *test):.3f} (Vowpal Wabbit)"
         for case, model in models.items():
             loss = log_loss(test[1], model.predict_proba(test[0]))
-            yield Figure(f"IMDB {name}, held-out log loss", case, f"{loss:.3f}", peer * ("stream" in case))
+            yield Figure(
+                f"IMDB {name}, held-out log loss", case, f"{loss:.3f}", peer * ("stream" in case)
+            )

@@ -57,10 +57,14 @@ def _beside(lengths: tuple[float, ...], values: Any, name: str) -> list[Any]:
 
 def _require_table(X: Any) -> None:
     if X.ndim != 2:
-        raise ValueError(f"Expected a 2D Dask array or a DataFrame for X. Got {X.ndim} dimension(s).")
+        raise ValueError(
+            f"Expected a 2D Dask array or a DataFrame for X. Got {X.ndim} dimension(s)."
+        )
 
 
-def _on_partitions(function: Callable[..., Any], partitions: Sequence[Partition], *shared: Any) -> list[Any]:
+def _on_partitions(
+    function: Callable[..., Any], partitions: Sequence[Partition], *shared: Any
+) -> list[Any]:
     """Delayed ``function(position, X, y, weights, *shared)``; `shared` is sent once."""
     parcel = dask.delayed(_Parcel(shared), traverse=False)
     call = dask.delayed(_unpack)
@@ -79,7 +83,12 @@ def _unpack(function: Callable[..., Any], parcel: _Parcel, *own: Any) -> Any:
 
 
 def _survey(
-    position: int, X: Any, y: Any, weights: Any, check: Callable[..., Any], function: Callable[..., Any]
+    position: int,
+    X: Any,
+    y: Any,
+    weights: Any,
+    check: Callable[..., Any],
+    function: Callable[..., Any],
 ) -> tuple[int, int, int, Any]:
     try:
         parts = check(X, y, weights, 0)
@@ -95,19 +104,27 @@ class DaskSource:
     def __init__(self, X: Any, y: Any, weights: Any, check: Callable[..., Any]) -> None:
         _require_table(X)
         lengths = _lengths(X)
-        columns = _partitions(X), _beside(lengths, y, "y"), _beside(lengths, weights, "sample_weight")
+        columns = (
+            _partitions(X),
+            _beside(lengths, y, "y"),
+            _beside(lengths, weights, "sample_weight"),
+        )
         self.partitions: list[Partition] = list(zip(*columns, strict=True))
         self.check = check
         self.shape: tuple[int, int, int] | None = None
 
     def survey(self, function: Callable[..., Any]) -> list[Any]:
         found = dask.compute(*_on_partitions(_survey, self.partitions, self.check, function))
-        self.partitions = [parts for parts, own in zip(self.partitions, found, strict=True) if own[0]]
+        self.partitions = [
+            parts for parts, own in zip(self.partitions, found, strict=True) if own[0]
+        ]
         if not self.partitions:
             raise ValueError("Found X with 0 rows, while a minimum of 1 is required.")
         rows, widths, sizes, results = zip(*(own for own in found if own[0]), strict=True)
         if len(set(widths)) > 1:
-            raise ValueError(f"The partitions of X differ in their numbers of columns: {sorted(set(widths))}.")
+            raise ValueError(
+                f"The partitions of X differ in their numbers of columns: {sorted(set(widths))}."
+            )
         self.shape = sum(rows), widths[0], sum(sizes)
         return list(results)
 
@@ -136,7 +153,11 @@ class DaskDataset:
     n_jobs = None
 
     def __init__(
-        self, partitions: list[Partition], shape: tuple[int, int, int], readers: Any, transforms: Any
+        self,
+        partitions: list[Partition],
+        shape: tuple[int, int, int],
+        readers: Any,
+        transforms: Any,
     ) -> None:
         self.partitions, self.readers, self.transforms = partitions, readers, transforms
         self.n_rows, self.n_features, self.size = self.shape = shape
@@ -147,7 +168,9 @@ class DaskDataset:
         while len(level) > 1:
             level = [add(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         # Arrays that crossed the network are read-only.
-        return tuple(part.copy() if isinstance(part, np.ndarray) else part for part in level[0].compute())
+        return tuple(
+            part.copy() if isinstance(part, np.ndarray) else part for part in level[0].compute()
+        )
 
     def transform(self, function: Callable[..., Block], *arguments: Any) -> "DaskDataset":
         transforms = (*self.transforms, (function, arguments))

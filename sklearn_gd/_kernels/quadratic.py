@@ -9,7 +9,18 @@ import math
 
 import numpy as np
 
-from .compiler import Array, Function, Matrix, OutMatrix, OutVector, Vector, helper, inline, kernel, routine
+from .compiler import (
+    Array,
+    Function,
+    Matrix,
+    OutMatrix,
+    OutVector,
+    Vector,
+    helper,
+    inline,
+    kernel,
+    routine,
+)
 from .lapack import factorise, substitute
 from .rows import unsigned
 

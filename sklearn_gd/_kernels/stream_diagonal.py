@@ -120,9 +120,7 @@ def absorb_rows(evaluate: Function) -> Function:
         shapes, priors = np.empty((k, len(shape))), np.empty(k)
         for c in range(k):
             stiffness = calibrate(shape, tally, c - c % group, group, 100, shapes[c])
-            priors[c] = (
-                _PRIOR * stiffness * tally[WEIGHT] / tally[COUNT]
-            )
+            priors[c] = _PRIOR * stiffness * tally[WEIGHT] / tally[COUNT]
         l1, l2 = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT]
         signed, intercept = options[POSITIVE] > 0, options[INTERCEPT]
 

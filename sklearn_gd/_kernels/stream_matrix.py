@@ -27,7 +27,18 @@ from .compiler import (
 )
 from .lapack import add_gram
 from .rows import combine_rows, dot, inner_products, unsigned
-from .stream import COUNT, FITTED, INTERCEPT, L1, L2, LEVELS, POSITIVE, WEIGHT, calibrate, open_batch
+from .stream import (
+    COUNT,
+    FITTED,
+    INTERCEPT,
+    L1,
+    L2,
+    LEVELS,
+    POSITIVE,
+    WEIGHT,
+    calibrate,
+    open_batch,
+)
 
 # The rows of `penalties`.
 _L1, _L2, _SIGNED, _DAMPING = range(4)
@@ -297,7 +308,9 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
         for first in range(0, k, group):
             own = slice(first, first + group)
             stiffness = calibrate(shape, tally, first, group, d + 1, smooth)
-            _set_penalties(penalties, options, tally, moments[1], 0.0 if quadratic else stiffness * row_weight)
+            _set_penalties(
+                penalties, options, tally, moments[1], 0.0 if quadratic else stiffness * row_weight
+            )
             _learn_group(
                 evaluate, solve, quadratic, rows, targets[own], aged, smooth, penalties,
                 model[own], gradient[own], hessian[first : first + blocks],

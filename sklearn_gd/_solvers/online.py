@@ -30,7 +30,10 @@ Memory = dict[str, Any]
 _MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
 # A fit keeps less, as most fitted models never stream.
 MAX_FIT_ENTRIES = 2**21
-_OVERWRITTEN = {"matrix": ("tally", "moments", "gradient", "hessian"), "diagonal": ("tally", "weights")}
+_OVERWRITTEN = {
+    "matrix": ("tally", "moments", "gradient", "hessian"),
+    "diagonal": ("tally", "weights"),
+}
 
 
 def block_size(k: int, width: int, group: int) -> int:

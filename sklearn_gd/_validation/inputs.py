@@ -220,7 +220,9 @@ def require_names(estimator: Any, X: Any, names: Array | None) -> None:
 
 def require_width(owner: str, found: int, expected: int, name: str = "X") -> None:
     if found != expected:
-        raise ValueError(f"{name} has {found} features, but {owner} is expecting {expected} features as input.")
+        raise ValueError(
+            f"{name} has {found} features, but {owner} is expecting {expected} features as input."
+        )
 
 
 def as_model(coef: Any, intercept: Any, shape: tuple[int, int], names: tuple[str, str]) -> Array:
