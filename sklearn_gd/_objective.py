@@ -113,7 +113,7 @@ class Objective:
         weight, count, sums = self.data.targets_only().total(
             tasks.target_sums, columns[-1] + 1, effort=0
         )
-        return weight, count, sums[columns] / weight
+        return weight, count, sums[columns] / (weight or 1.0)
 
     def baseline(self) -> Array:
         """The intercept-only model that predicts the mean target."""

@@ -67,7 +67,7 @@ def test_metadata_routing(Model):
     X, y = base_data(Model)
     weights, train = np.arange(500.0), np.arange(400)
     with sklearn.config_context(enable_metadata_routing=True):
-        model = Model().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        model = Model().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         result = cross_validate(
             make_pipeline(model), X, y, params={"sample_weight": weights},
             cv=[(train, np.arange(400, 500))], return_estimator=True,

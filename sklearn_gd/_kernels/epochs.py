@@ -38,11 +38,11 @@ from .updates import (
     take_step,
 )
 
-_LOOKAHEAD = 8
+LOOKAHEAD = 8
 
 
 @helper
-def _shuffle(order: Array, seed: Array) -> None:
+def shuffle(order: Array, seed: Array) -> None:
     """Fisher-Yates on the SplitMix64 generator, whose state is seed[0]."""
     state = unsigned(seed[0])
     for i in range(len(order) - 1, 0, -1):
@@ -109,11 +109,11 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
         coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
         for epoch in range(len(rates)):
             if len(seed) and start == 0:
-                _shuffle(order, seed)
+                shuffle(order, seed)
             scale, steps = clock[SCALE], clock[STEPS]
             for position in range(start, stop):
-                soon = order[min(position + _LOOKAHEAD, n - 1)]
-                prefetch_row(X, soon, order[min(position + 2 * _LOOKAHEAD, n - 1)])
+                soon = order[min(position + LOOKAHEAD, n - 1)]
+                prefetch_row(X, soon, order[min(position + 2 * LOOKAHEAD, n - 1)])
                 prefetch(y, soon * y.shape[1])
                 if len(weights):
                     prefetch(weights, soon)

@@ -12,7 +12,7 @@ from .._kernels import stream
 from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
 from .._threads import serial_blas
-from . import online
+from . import dual, online
 from .curvature import Matrix
 from .descent import Descent, Reading
 from .monitor import Monitor, Outcome
@@ -88,11 +88,11 @@ def _descents(terrain: Terrain, start: Array | None) -> list[Descent]:
         start *= terrain.live
         if group > 1 and not terrain.constrained:
             start -= start.mean(axis=0)
-    descents = []
+    descents, kind = [], dual.DualAscent if dual.suits(terrain) else Descent
     for index, first in enumerate(range(0, len(columns), group)):
         own = slice(first, first + group)
         origin = baseline[own]
-        descent = Descent(terrain, columns[own], origin, origin if start is None else start[own])
+        descent = kind(terrain, columns[own], origin, origin if start is None else start[own])
         descent.calibrate(sums.loss[index], sums.squared_slope[index])
         descents.append(descent)
     return descents

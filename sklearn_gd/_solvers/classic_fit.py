@@ -123,9 +123,9 @@ def _fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor)
         calls=len(run.values), weight=float(objective.targets[0]), count=int(run.n_rows),
         eta=math.inf if settings.eta else run.eta, scale=float(reference * objective.targets[0]),
     )  # fmt: skip
-    if monitor.stopped_by in ("callback", "early_stopping") or (
-        settings.tol is None and not monitor.converged
-    ):
+    # A validation loss that still falls was stopped by tol, not by overfitting.
+    overfitting = monitor.stopped_by == "early_stopping" and monitor.history[-1][3] > monitor.best_loss
+    if monitor.stopped_by == "callback" or overfitting or (settings.tol is None and not monitor.converged):
         return Outcome(model, monitor.converged, monitor.explain(), memory)
     doubt = _doubt(run, model, baseline_loss, stalled or monitor.converged)
     reason = (

@@ -68,7 +68,7 @@ class Descent:
         self.baseline_loss = loss
         if self.settings.loss.piecewise and squared_slope > 0:
             self.shape[SMOOTHING] = max(loss / squared_slope - self.shape[3], 0.0)
-            self.shape[TAIL] = 0.1
+            self.shape[TAIL] = 0.1 if self.kind == FULL else 1.0
 
     def run(self, every: int) -> Steps:
         """Descend on one tile of rows in `every`, as far as that many rows can tell."""
@@ -80,21 +80,21 @@ class Descent:
         while True:
             direction, gain = self._direction()
             self.gains.append(gain)
-            target = self._target()
-            if self.here.bias > max(target / 2, 3 * gain):
+            target, bias = self._target(), self.here.bias
+            if self.shape[SMOOTHING] and bias > target / 2 and self._within(gain, bias):
                 # Solved as well as this smoothing deserves.
                 self.shape[SMOOTHING] /= 4
                 self.here = yield from self._evaluate(self.here.x)
                 self._restart()
                 continue
-            if every > 1 and (gain + self.here.bias <= target or len(self.values) > 30):
+            if every > 1 and (gain + bias <= target or len(self.values) > 30):
                 return None
-            arrived = False
-            if every == 1 and gain <= target / 4 and self.here.bias <= target / 2:
-                if self._sharpen(gain, target):
-                    continue
-                arrived = self._vouched(gain, target)
-            if arrived:
+            near = every == 1 and gain <= target / 4 and bias <= target / 2
+            if self._sharpen(gain, target) if near else self._held_back(direction, gain):
+                self.gains.pop()
+                self._refresh()
+                continue
+            if near and self._vouched(gain, target):
                 # A last step is almost free on small data, and sets the zeros of L1.
                 cheap = self.terrain.iteration_cost(1) < 1e7
                 if (cheap or self.terrain.constrained) and gain > 1e-22 * self.here.value:
@@ -103,7 +103,7 @@ class Descent:
                 return None
             if not self._accept((yield from self._search(direction, gain))):
                 if len(self.values) == 1:  # Even fresh curvature finds no way down.
-                    self.converged = every == 1 and gain + self.here.bias <= 10 * target
+                    self.converged = every == 1 and gain + bias <= 10 * target
                     return None
                 self._restart()
             elif self._wants_refresh():
@@ -134,7 +134,7 @@ class Descent:
         floor = noise * (math.sqrt(here.reading.squared_slope) + 30 * noise)
         # A J that tends to zero, as on separable classes, has no relative gap.
         zero = 1e-26 if loss.quadratic and self.kind == FULL else 1e-6 * tol
-        return tol * abs(here.objective) + floor + zero * self.baseline_loss
+        return tol * abs(here.objective) + floor + zero * abs(self.baseline_loss)
 
     def _probe(self) -> Probe:
         terrain = self.terrain
@@ -157,7 +157,7 @@ class Descent:
             self.measured = self.curvature
         if self.kind == FULL:
             self.pairs.clear()
-        self.measured_value, self.age = self.here.value, 0
+        self.measured_value, self.measured_tail, self.age = self.here.value, self.shape[TAIL], 0
 
     def _wants_refresh(self) -> bool:
         """Buy new curvature, or a richer kind, once steps have cost about as much."""
@@ -255,47 +255,67 @@ class Descent:
             self.curvature.learn(step, change)
         elif product > 0:
             self.pairs.append((step, change, product))
-        tail = self.shape[TAIL]
-        self.shape[TAIL] = tail / 3 if self.step_size >= 1 else min(3 * tail, 1.0)
+        self.previous_tail = self.measured_tail
+        if self.settings.loss.piecewise and self.kind == FULL:
+            tail = self.shape[TAIL]
+            self.shape[TAIL] = tail / 3 if self.step_size >= 1 else min(max(3 * tail, 1e-3), 1.0)
         self.here, self.x = point, point.x
         self.values.append(point.value)
         self.n_steps += 1
         return True
 
-    def _bounded(self, target: float) -> bool:
-        """Whether J >= 0, or the L2 term's own curvature, proves that the gap is small."""
-        if self.here.objective <= target:
+    def _bounded(self, amount: float) -> bool:
+        """Whether J >= 0, or the L2 term's own curvature, proves the gap about that small."""
+        if self.here.value <= amount:
             return True
         slope = self._slope(self.here)
-        return bool(np.vdot(slope, slope) <= 2 * self.settings.l2 * 4 * target)
+        return bool(np.vdot(slope, slope) <= 2 * self.settings.l2 * 4 * amount)
+
+    def _stagnant(self, amount: float, patience: int) -> bool:
+        """Whether the last stretch of steps, which grows with their number, gained little."""
+        window = max(patience, len(self.values) // (2 if self.settings.loss.piecewise else 4))
+        return len(self.values) > window and self.values[-window - 1] - self.values[-1] <= amount
+
+    def _within(self, gain: float, amount: float) -> bool:
+        """Whether the smoothed problem is probably solved to within `amount`."""
+        if self.kind == FULL:
+            return 3 * gain < amount
+        return self._bounded(amount) or self._stagnant(amount / 3, self.settings.n_iter_no_change)
+
+    def _go_exact(self) -> bool:
+        """From now on, measure curvature on all rows and in whitened coordinates."""
+        terrain = self.terrain
+        assert isinstance(self.curvature, Matrix)
+        self.exact = True
+        if not terrain.constrained:
+            self.basis = self.curvature.whitening(terrain.width) * terrain.live[:, None]
+        return True
+
+    def _held_back(self, direction: Array, gain: float) -> bool:
+        """Drop the damping if it, and not the curvature, is what limits the steps."""
+        if self.exact or self.kind != FULL or self.every > 1 or len(self.values) < 4:
+            return False
+        assert isinstance(self.curvature, Matrix)
+        damped = np.vdot(self.curvature.extra.ravel() * direction.ravel(), direction)
+        return bool(damped > gain and self.step_size >= 1) and self._go_exact()
 
     def _sharpen(self, gain: float, target: float) -> bool:
-        """The promise is small: get better curvature if this one could be hiding more."""
-        terrain, curvature = self.terrain, self.curvature
-        if self.here.objective <= target:
+        """The promise is small: ask for better curvature if this one could be hiding more."""
+        terrain, loss = self.terrain, self.settings.loss
+        if self._bounded(target):
             return False
         if self.kind != FULL:
-            if FULL not in terrain.kinds or self._bounded(target):
-                return False
-            self.kind = FULL
-        elif not self.settings.loss.quadratic and (
-            # Curvature can fall as fast as J does, so an old one understates the gap.
-            self.age and gain * (self.measured_value - self.here.value) > (3 * target) ** 2
-        ):
-            pass
-        elif self.exact or self._bounded(target):
-            return False
-        else:
-            assert isinstance(curvature, Matrix)
-            slope = self._slope(self.here)
-            if not curvature.hides(slope, terrain.resolution(), target):
-                return False
-            self.exact = True
-            if not terrain.constrained:
-                self.basis = curvature.whitening(terrain.width) * terrain.live[:, None]
-        self.gains.pop()
-        self._refresh()
-        return True
+            self.kind = FULL if FULL in terrain.kinds else self.kind
+            return self.kind == FULL
+        if loss.piecewise and (self.shape[TAIL] or self.age):
+            self.shape[TAIL] = 0.0
+            return True
+        # Curvature can fall as fast as J does, so an old one understates the gap.
+        if not loss.quadratic and gain * (self.measured_value - self.here.value) > (3 * target) ** 2:
+            return True
+        assert isinstance(self.curvature, Matrix)
+        slope = self._slope(self.here)
+        return not self.exact and self.curvature.hides(slope, terrain.resolution(), target) and self._go_exact()
 
     def _vouched(self, gain: float, target: float) -> bool:
         """Whether a small promise can be believed."""
@@ -303,15 +323,11 @@ class Descent:
         if self._bounded(target):
             return True
         if self.kind != FULL:
-            window = max(10, len(self.values) // 4)
-            recent = self.values[-window - 1 :]
-            return len(recent) > window and recent[0] - recent[-1] <= target
-        if loss.piecewise:
-            # The curvature lasts only while rows stay on their curved piece. A promise
-            # far below what one such row holds cannot push any of them off.
-            width = self.shape[3] + self.shape[SMOOTHING]
-            one_row = width * self.here.reading.squared_slope / self.terrain.objective.targets[1]
-            return gain <= max(1e-3 * one_row, 1e-8 * target)
-        # Promises that shrink only steadily come from an outlier's fading curvature.
+            return self._stagnant(target / (10 if loss.kinked else 1), 2 * self.settings.n_iter_no_change)
+        # Near an optimum, promises collapse. Those that shrink only steadily come from
+        # the curvature of a few rows, which the steps are wearing away.
         sudden = len(self.gains) > 1 and gain < 0.1 * self.gains[-2]
+        if loss.piecewise:
+            # One row can hide the way on until a step has pushed it off its curved piece.
+            return len(self.gains) > 1 and self.gains[-2] <= target and not self.previous_tail and (sudden or gain <= 1e-4 * target)
         return loss.quadratic or sudden or gain <= 1e-4 * target

@@ -51,7 +51,7 @@ class Monitor:
         # The parameter, or "callback", that ended the fit.
         self.stopped_by: str | None = None
         self.watched = bool(observer or validation or settings.verbose)
-        self._best_loss, self._stalls = math.inf, 0
+        self.best_loss, self._stalls = math.inf, 0
         self._start = time.perf_counter()
 
     @property
@@ -90,10 +90,10 @@ class Monitor:
         if math.isnan(loss):
             raise NotFiniteError
         if self.settings.early_stopping:
-            improved = loss < self._best_loss * (1 - (self.settings.tol or 0.0))
+            improved = loss < self.best_loss * (1 - (self.settings.tol or 0.0))
             self._stalls = 0 if improved else self._stalls + 1
-            if loss < self._best_loss:
-                self._best_loss, self.best_model = loss, model
+            if loss < self.best_loss:
+                self.best_loss, self.best_model = loss, model
             if self._stalls >= self.settings.n_iter_no_change:
                 self.stopped_by = "early_stopping"
         return loss

@@ -213,7 +213,8 @@ def _centre_full_columns(block: Block, memory: Memory) -> Block:
     X, full, centre = block.X, memory["full"], memory["centre"]
     if full is None:
         full = X[:1].nonzero()[1].astype(np.int64)
-        centre = np.zeros(len(full))
+        # Starting from a row keeps the centre of a constant column exact.
+        centre = block.take(slice(1)).dense()[0, full]
     if len(full):
         part = X[:, full]
         still = np.asarray((part != 0).sum(axis=0)).ravel() == block.n_rows

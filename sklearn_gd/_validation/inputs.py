@@ -123,7 +123,10 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     """Finite, non-negative weights; empty if there are none."""
     if sample_weight is None:
         return NO_VECTOR
-    weights = np.asarray(sample_weight, dtype=np.float64, order="C")
+    try:
+        weights = np.asarray(sample_weight, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers: {error}.") from None
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):

@@ -103,11 +103,11 @@ def read_settings(
     for name, value in changed.items():
         if name in _RULES:
             _require(name, value, _RULES[name])
-    changed = {name: value for name, value in changed.items() if value != defaults[name]}
     table = losses(
         **{name: float(params[name]) for name in ("epsilon", "quantile") if name in params}
     )
     _require("loss", params["loss"], _one_of(*table))
+    changed = {name: value for name, value in changed.items() if value != defaults[name]}
     if params["loss"] == "huber":
         _require("epsilon", params["epsilon"], ("above 0 for loss='huber'", _POSITIVE[1]))
 
@@ -170,8 +170,6 @@ def _unused(
         yield "batch_size", "with solver='batch', whose steps use all the rows"
     if not settings.early_stopping:
         yield "validation_fraction", "unless early_stopping=True"
-        if settings.automatic and not streaming:
-            yield "n_iter_no_change", "in the automatic mode unless early_stopping=True"
     if not streaming:
         yield "half_life", "in fit, which treats all rows alike; it applies to partial_fit"
         return

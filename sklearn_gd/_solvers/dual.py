@@ -1,0 +1,80 @@
+"""Wide data with a piecewise loss and an L2 penalty, such as an SVM on text.
+
+Without a curvature matrix, gradient steps crawl along the kinks. Steps on one row's
+slope at a time do not, and their duality gap proves convergence.
+"""
+
+import numpy as np
+
+from .._data import InMemory, tasks
+from .._kernels import dual
+from .._kernels.losses import SMOOTHING
+from . import classic
+from .descent import Descent, Steps
+from .terrain import DIAGONAL, Terrain
+
+# The ascent hands over to gradient steps if this many rounds do not halve its gap.
+_PATIENCE = 25
+
+
+def suits(terrain: Terrain) -> bool:
+    """Whether to try the ascent first."""
+    ridge = terrain.settings.l2 > 0 and not terrain.constrained
+    local = isinstance(terrain.objective.data, InMemory)
+    return terrain.settings.loss.piecewise and ridge and local and terrain.first_kind() == DIAGONAL
+
+
+class DualAscent(Descent):
+    """Dual coordinate ascent, then the usual descent if badly scaled columns defeat it."""
+
+    def run(self, every: int) -> Steps:
+        if every == 1:
+            smoothing, self.shape[SMOOTHING], self.every = self.shape[SMOOTHING], 0.0, 1
+            yield from self._ascend()
+            self.shape[SMOOTHING] = smoothing
+        if self.converged:
+            self._restart()  # A later stream needs the curvature.
+        else:
+            yield from super().run(every)
+        return None
+
+    def _ascend(self) -> Steps:
+        terrain, l2 = self.terrain, self.settings.l2
+        block, rows = classic.row_major(terrain.objective), np.arange(terrain.objective.data.n_rows)
+        shares = block.weights_of(rows) / terrain.objective.targets[0]
+        norms = tasks.squared_norms(block, rows, np.zeros(block.n_features), np.ones(block.n_features))
+        # The intercept is penalised about its last value, which in the limit is no penalty.
+        bias = self.settings.fit_intercept * 0.03 * (shares @ norms)
+        duals = np.zeros((block.n_rows, 4))
+        duals[:, dual.PULL], duals[:, dual.REACH] = shares / l2, shares / l2 * (norms + bias) + 1e-100
+        model, order = self.baseline.copy(), classic.row_order(block)
+        seed, sweep = np.array([terrain.seed]), dual.dual_sweep(block.layout, terrain.objective.outputs.evaluate)
+        fixed = block.rows, block.y, block.labelled, self.columns[0], terrain.objective.shape
+        length = max(2**26 * block.n_rows // (block.size + 1), 1)  # Short enough for Ctrl-C.
+
+        def visit(part: np.ndarray) -> np.ndarray:
+            pieces = [part[start : start + length] for start in range(0, len(part), length)]
+            return np.concatenate([own[: sweep(*fixed, own, seed, bias, duals, model)] for own in pieces])
+
+        self.here, gaps = (yield from self._evaluate(self.x)), []
+        while len(gaps) <= _PATIENCE or gaps[-1] < gaps[-1 - _PATIENCE] / 2:
+            # One sweep over all the rows, then as much work again on those that moved.
+            active, budget = visit(order), 2 * len(order)
+            while len(active) and (budget := budget - len(active) - len(order) // 20) > 0:
+                model[0, -1] -= bias * np.vdot(duals[:, dual.PULL], duals[:, dual.SLOPE])
+                visit(active)
+            x = model.copy()
+            x[0, -1] += x[0, :-1] @ terrain.centre
+            point = yield from self._evaluate(x)
+            if point.objective < self.here.objective:
+                self.here, self.x = point, x
+            self.n_steps, self.step_size = self.n_steps + 1, 1.0
+            imbalance = shares @ duals[:, dual.SLOPE] * self.settings.fit_intercept
+            bound = imbalance * model[0, -1] - shares @ duals[:, dual.CONJUGATE]
+            bound -= 0.5 * l2 * np.vdot(model[0, :-1], model[0, :-1])
+            gaps.append(abs(self.here.objective - bound) + bias * imbalance**2 / l2)
+            if gaps[-1] <= self._target():
+                self.converged = True
+                break
+            model[0, -1] -= bias * imbalance / l2
+        return None
