@@ -39,14 +39,16 @@ def _defaults(cls: type) -> dict[str, Any]:
 
 
 def _score_rows(own: dict[str, Any], finish: Finish, X: Any, min_rows: int = 1) -> Array:
-    block = Block(inputs.as_matrix(X, "X", min_rows))
-    inputs.require_width(own["_name"], block.n_features, own["n_features_in_"])
-    coef = np.ascontiguousarray(own["coef_"], np.float64).reshape(-1, block.n_features)
-    intercept = np.empty(len(coef))
-    intercept[:] = own["intercept_"]
-    scores, finite = tasks.scores(block, coef, intercept, own["n_jobs"])
+    X = inputs.as_matrix(X, "X", min_rows)
+    # Users may have replaced these, and the kernel checks no shapes.
+    coef = np.array(own["coef_"], np.float64, copy=None, order="C", ndmin=2)
+    intercept = np.array(own["intercept_"], np.float64, ndmin=1)
+    if X.shape[1] != coef.shape[1] or len(intercept) != len(coef):
+        inputs.require_width(own["_name"], X.shape[1], coef.shape[1])
+        intercept = np.broadcast_to(intercept, len(coef)).copy()
+    scores, finite = tasks.scores(X, coef, intercept, own["n_jobs"])
     if not finite:
-        inputs.refuse_overflow(InMemory(block, 1), own.get("feature_names_in_"))
+        inputs.refuse_overflow(InMemory(Block(X), 1), own.get("feature_names_in_"))
     return finish(scores, own["_state"])
 
 
@@ -178,7 +180,7 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         """A function that predicts for one partition, without the solver's memory."""
         own = self._snapshot(X)
         state = {name: own["_state"][name] for name in ("trained_with", "encoding")}
-        needed = ("coef_", "intercept_", "n_features_in_", "feature_names_in_", "_name")
+        needed = ("coef_", "intercept_", "feature_names_in_", "_name")
         light = {"_state": state, "n_jobs": 1, **{name: own.get(name) for name in needed}}
         return functools.partial(_score_rows, light, finish, min_rows=0)
 

@@ -15,7 +15,7 @@ from ._docstrings import with_shared_docs
 from ._encodings import LabelEncoding
 from ._kernels.compiler import Array
 from ._kernels.losses import classification_losses
-from ._kernels.passes import normalise_scores
+from ._kernels.passes import best_columns, normalise_scores
 
 
 def _decisions(scores: Array, state: dict[str, Any]) -> Array:
@@ -26,7 +26,11 @@ def _labels(scores: Array, state: dict[str, Any]) -> Array:
     encoding = state["encoding"]
     if encoding["indicator"]:
         return (scores > 0).astype(encoding["indicator"])
-    chosen = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
+    if scores.shape[1] == 1:
+        chosen = scores[:, 0] > 0
+    else:
+        chosen = np.empty(len(scores), np.int64)
+        best_columns()(scores, chosen)
     # A stream may have met one class only.
     return encoding["classes"].take(chosen, mode="clip")
 

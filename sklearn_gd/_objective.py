@@ -20,6 +20,11 @@ class NotFiniteError(ArithmeticError):
     """A pass met a NaN or an infinity. The estimator finds out where, and says so."""
 
 
+def loss_shape(settings: Settings) -> Array:
+    """The numbers that kernels pass to the loss, with no smoothing."""
+    return np.array([*settings.loss.shape, 0.0, 0.0])
+
+
 class Outputs(NamedTuple):
     """What the rows of a model predict."""
 
@@ -57,7 +62,7 @@ class Objective:
 
     def __init__(self, data: Dataset, settings: Settings, outputs: Outputs) -> None:
         self.data, self.settings, self.outputs = data, settings, outputs
-        self.shape = np.array([*settings.loss.shape, 0.0, 0.0])
+        self.shape = loss_shape(settings)
 
     def probe(
         self, model: Array, columns: Array, shapes: Array, centre: Array | None = None

@@ -54,7 +54,7 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
         model[:, :-1], model[:, -1], memory = own["coef_"], own["intercept_"], state["memory"]
 
     encoding, block = plan.encoding.chunk(settings, X, y, weights, classes)
-    weight = float(block.weights.sum() if len(block.weights) else block.n_rows)
+    weight = block.total_weight()
     if len(block.weights) and not block.weights.all():
         block = _rows_with_weight(block, names, first=state is None)
         if not weight:

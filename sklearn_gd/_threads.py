@@ -33,7 +33,7 @@ class _Process:
         """The BLAS limit as the user set it, whether or not we are holding it at 1."""
         if not self.holders:
             limits = (library.num_threads for library in self.blas.lib_controllers)
-            self.limit = min(limits, default=os.cpu_count() or 1)
+            self.limit = min(limits, default=0) or os.cpu_count() or 1
         return self.limit
 
 

@@ -1,8 +1,8 @@
 """The other solvers of each objective, as functions from a tolerance to an estimator."""
 
 import glum
-import snapml
 import sklearnex.linear_model as intel
+import snapml
 from scipy import sparse
 from sklearn import linear_model as sk
 from sklearn.pipeline import make_pipeline

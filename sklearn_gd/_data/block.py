@@ -10,7 +10,13 @@ from .._kernels.compiler import Array
 NO_VECTOR = np.empty(0)
 NO_MATRIX = np.empty((0, 0))
 NO_STACK = np.empty((0, 0, 0))
-_FLOATS = {8: "float64", 4: "float32"}
+
+
+def dense_layout(X: Array) -> str:
+    """The name by which kernels know a contiguous float array."""
+    if X.flags.c_contiguous:
+        return "C_float64" if X.itemsize == 8 else "C_float32"
+    return "F_float64" if X.itemsize == 8 else "F_float32"
 
 
 class Block:
@@ -26,14 +32,12 @@ class Block:
         self.X, self.y, self.weights, self.labelled = X, y, weights, labelled
         self.n_rows, self.n_features = X.shape
         self.sparse = not isinstance(X, np.ndarray)
-        floats = _FLOATS[X.dtype.itemsize]
         if self.sparse:
             index = f"uint{8 * X.indices.itemsize}"
             self.rows: Any = (X.data, X.indices.view(index), X.indptr.view(index))
-            self.layout, self.size = f"csr_{floats}_{index}", X.nnz
+            self.layout, self.size = f"csr_float{8 * X.data.itemsize}_{index}", X.nnz
         else:
-            order = "C_" if X.flags.c_contiguous else "F_"
-            self.rows, self.layout, self.size = X, order + floats, X.size
+            self.rows, self.layout, self.size = X, dense_layout(X), X.size
 
     def replace(self, **changes: Any) -> "Block":
         """A block with some parts changed and the others shared."""
@@ -46,14 +50,22 @@ class Block:
         weights = self.weights[rows] if len(self.weights) else NO_VECTOR
         return Block(X, self.y[rows], weights, self.labelled)
 
+    def row_major(self) -> "Block":
+        """The block as row-by-row steps need it; a copy if X is in Fortran order."""
+        return self.take(slice(None)) if self.layout[0] == "F" else self
+
+    def total_weight(self) -> float:
+        return float(self.weights.sum() if len(self.weights) else self.n_rows)
+
     def dense(self) -> Array:
         """X as a C-ordered float64 array."""
         return np.ascontiguousarray(self.X.toarray() if self.sparse else self.X, np.float64)
 
     def weights_of(self, rows: Array | slice) -> Array:
         """The weights of some rows, as numbers even if they are all 1."""
-        every = self.weights if len(self.weights) else np.broadcast_to(1.0, self.n_rows)
-        return every[rows]
+        if len(self.weights):
+            return self.weights[rows]
+        return np.ones(len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows))
 
     @functools.cached_property
     def tile(self) -> int:
@@ -61,7 +73,7 @@ class Block:
         if self.layout[0] == "F":
             return 1024 if self.n_features <= 64 else 512
         per_row = max(self.size // max(self.n_rows, 1), 1)
-        return max(32, min(256, 2**14 // per_row // 32 * 32))
+        return max(32, min(256, 2**12 // per_row // 32 * 32))
 
     def work(self, height: int) -> Array:
         """Scratch space with one column per row of a tile."""
@@ -77,4 +89,4 @@ class Block:
     def lane(self, n_outputs: int) -> Array:
         """Scratch that, unless empty, asks kernels for (column, output) arrays."""
         worthwhile = self.sparse and n_outputs > 1 and self.size > self.n_features
-        return np.empty(n_outputs) if worthwhile else NO_VECTOR
+        return np.empty((1, n_outputs)) if worthwhile else NO_MATRIX

@@ -22,6 +22,8 @@ class GramPlan(NamedTuple):
     coupled: bool
     # If given, centred rows are multiplied by it.
     basis: Array | None
+    # float32 is twice as fast, and enough for a matrix that is approximate anyway.
+    dtype: type
 
 
 def _sample(importance: Array, rate: float) -> tuple[Array, Array]:
@@ -40,13 +42,14 @@ def _add_products(
 ) -> None:
     """Add the outer products of scaled rows, times diag(p) - p p' for softmax shares p."""
     width = block.n_features + 1
-    length = max(2**16 // len(out), min(2 * len(out), 512))
+    length = max(2**16 // len(out), min(2 * len(out), 2048))
     for start in range(0, len(rows), length):
         part = slice(start, start + length)
         A = gather(block, rows[part], plan.centre, scale[part])
         if plan.basis is not None:
             A = A @ plan.basis
         if shares is None:
+            A = A.astype(out.dtype, copy=False)
             out += A.T @ A
             continue
         p = shares[:, part].T
@@ -65,7 +68,7 @@ def gram_sums(block: Block, tiles: range, probe: Probe, plan: GramPlan) -> tuple
     rare dummies.
     """
     k, width = len(probe.columns), block.n_features + 1
-    out = np.zeros((1, k * width, k * width) if plan.coupled else (k, width, width))
+    out = np.zeros((1, k * width, k * width) if plan.coupled else (k, width, width), plan.dtype)
     for _, rows, (slopes, curvatures) in probe.row_terms(block, tiles):
         if plan.coupled:
             curvatures = curvatures.sum(axis=0, keepdims=True)

@@ -8,8 +8,9 @@ import numpy as np
 
 from .._kernels import passes
 from .._kernels.compiler import Array, Function
+from .._kernels.losses import squared
 from .._threads import thread_map
-from .block import NO_MATRIX, NO_STACK, Block
+from .block import NO_MATRIX, NO_STACK, Block, dense_layout
 from .dataset import split_rows
 
 
@@ -54,7 +55,10 @@ class Probe:
             piece = range(start, min(start + length, tiles.stop), tiles.step)
             rows = block.indices(piece)
             kept = np.empty((2, k, len(rows)))
-            self.run(block, piece, False, kept)
+            if self.evaluate is squared:  # Only curvatures are asked for, and they need no X.
+                kept[1] = block.weights_of(rows)
+            else:
+                self.run(block, piece, False, kept)
             yield piece, rows, kept
 
 
@@ -126,20 +130,26 @@ def squared_norms(block: Block, rows: Array, centre: Array, scale: Array) -> Arr
 def gather(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
     """Some rows as a dense matrix: centred, with a last column of ones, and scaled."""
     out = np.empty((len(rows), block.n_features + 1))
-    passes.gather_rows(block.layout)(block.rows, rows, centre, scale, out)
+    passes.gather_rows(block.layout)(block.rows, rows, centre[None], scale, out)
     return out
 
 
-def scores(block: Block, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[Array, bool]:
+def scores(X: Any, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[Array, bool]:
     """X @ coef.T + intercept, and whether all of it is finite."""
-    k = len(coef)
-    out = np.empty((block.n_rows, k))
-    if len(block.lane(k)):
-        coef = np.ascontiguousarray(coef.T)
-    kernel = passes.score_pass(block.layout)
+    n, k = X.shape[0], len(coef)
+    out = np.empty((n, k))
+    if n == 1 and type(X) is np.ndarray:  # Planning would cost more than the product.
+        return out, passes.score_pass(dense_layout(X))(X, 0, 1, 1, coef, False, intercept, out)
+    block = Block(X)
+    flipped = len(block.lane(k)) > 0
+    arranged, kernel = (
+        np.ascontiguousarray(coef.T) if flipped else coef,
+        passes.score_pass(block.layout),
+    )
 
     def run(tiles: range) -> bool:
-        work, lane = block.work(k), block.lane(k)
-        return kernel(block.rows, tiles.start, tiles.stop, coef, intercept, out, work, lane)
+        return kernel(
+            block.rows, tiles.start, tiles.stop, tiles.step, arranged, flipped, intercept, out
+        )
 
     return out, all(thread_map(run, split_rows(block, (k + 3) / 4, 0), n_jobs))

@@ -5,7 +5,8 @@ import numpy as np
 from .compiler import Flag, Function, Int, Matrix, OutIndices, OutMatrix, Real, Rows, Vector, kernel
 from .epochs import LOOKAHEAD, shuffle
 from .losses import SMOOTHING
-from .rows import axpy, dot, prefetch, prefetch_row, target
+from .rows import axpy, dot, prefetch_row, target
+from .simd import prefetch
 
 # The columns of `duals`, which has a row for each row of X. The weights are minus the
 # sum of PULL * SLOPE * x. CONJUGATE is the loss's convex conjugate at SLOPE, and REACH

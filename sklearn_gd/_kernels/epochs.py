@@ -18,7 +18,8 @@ from .compiler import (
     helper,
     kernel,
 )
-from .rows import axpy, dot, by_layout, entry, prefetch, prefetch_row, span, target, unsigned
+from .rows import axpy, by_layout, dot, entry, prefetch_row, span, target, unsigned
+from .simd import prefetch
 from .updates import (
     BATCH,
     GRADIENT,

@@ -4,6 +4,8 @@
 array `work` is the number of rows in a tile.
 """
 
+import numpy as np
+
 from .compiler import (
     Array,
     Flag,
@@ -22,7 +24,7 @@ from .compiler import (
     kernel,
 )
 from .elementary import exp
-from .rows import add_scores, add_sums, entry, span, target, unsigned
+from .rows import add_scores, add_sums, centre_row, entry, prefetch_row, span, target, unsigned
 
 
 @inline
@@ -40,19 +42,33 @@ def _score_tile(
 @kernel
 def score_pass() -> Function:
     def run(
-        X: Rows, start: Int, stop: Int, coef: Matrix, intercept: Vector,
-        out: OutMatrix, work: OutMatrix, lane: OutVector,
+        X: Rows, start: Int, stop: Int, tile: Int, coef: Matrix, flipped: Flag,
+        intercept: Vector, out: OutMatrix,
     ) -> bool:  # fmt: skip
         """Write the scores to `out`, and say whether all are finite."""
-        zero = 0.0
-        for top in range(start, stop, work.shape[1]):
-            n = min(work.shape[1], stop - top)
+        k, zero = len(intercept), 0.0
+        work, lane = np.empty((k, tile)), np.empty((1, k if flipped else 0))
+        for top in range(start, stop, tile):
+            n = min(tile, stop - top)
             _score_tile(X, top, n, coef, intercept, work, lane)
-            for c in range(len(work)):
+            for c in range(k):
                 for i in range(n):
                     out[unsigned(top + i), c] = work[c, i]
                     zero += 0.0 * work[c, i]
         return zero == 0
+
+    return run
+
+
+@kernel
+def best_columns() -> Function:
+    def run(scores: Matrix, out: OutIndices) -> None:
+        """The argmax of each row; NumPy's is slow on short rows."""
+        for i in range(len(scores)):
+            best, top = 0, scores[i, 0]
+            for c in range(1, scores.shape[1]):
+                best, top = c if scores[i, c] > top else best, max(top, scores[i, c])
+            out[i] = best
 
     return run
 
@@ -96,7 +112,7 @@ def loss_pass(evaluate: Function) -> Function:
         start: Int, stop: Int, stride: Int,
         coef: Matrix, intercept: Vector, columns: Indices, shapes: Matrix,
         totals: OutMatrix, gradient: OutMatrix, kept: OutStack,
-        work: OutMatrix, lane: OutVector,
+        work: OutMatrix, lane: OutMatrix,
     ) -> float:  # fmt: skip
         """Add up the loss, with one row of `shapes` for each group of outputs.
 
@@ -148,7 +164,7 @@ def loss_pass(evaluate: Function) -> Function:
 def moment_pass() -> Function:
     def run(
         X: Rows, start: Int, stop: Int, stride: Int, factors: Matrix,
-        out: OutStack, work: OutMatrix, lane: OutVector,
+        out: OutStack, work: OutMatrix, lane: OutMatrix,
     ) -> None:  # fmt: skip
         """Add factors @ X to out[0] and factors @ X^2 to out[1]; no factors means 1."""
         done = 0
@@ -184,20 +200,13 @@ def row_norms() -> Function:
 
 @kernel
 def gather_rows() -> Function:
-    def run(X: Rows, rows: Indices, centre: Vector, scale: Vector, out: OutMatrix) -> None:
+    def run(X: Rows, rows: Indices, centre: Matrix, scale: Vector, out: OutMatrix) -> None:
         """out[r] = scale[r] * (X[rows[r]] - centre), then scale[r] for the intercept."""
-        d = len(centre)
+        d = centre.shape[1]
         for r in range(len(rows)):
-            i, factor = rows[r], scale[r]
-            for j in range(d):
-                out[r, j] = 0.0
-            start, stop = span(X, i)
-            for p in range(start, stop):
-                j, x = entry(X, i, p)
-                out[r, j] = x
-            for j in range(d):
-                out[r, j] = (out[r, j] - centre[j]) * factor
-            out[r, d] = factor
+            prefetch_row(X, rows[min(r + 4, len(rows) - 1)], rows[min(r + 8, len(rows) - 1)])
+            centre_row(X, rows[r], centre, scale[r], out, r)
+            out[r, d] = scale[r]
 
     return run
 

@@ -13,7 +13,6 @@ from .compiler import (
     Array,
     Function,
     Matrix,
-    OutMatrix,
     OutVector,
     Vector,
     helper,
@@ -28,9 +27,7 @@ from .rows import unsigned
 @inline
 def soft_threshold(value: float, amount: float, non_negative: bool) -> float:
     """Move `value` towards zero by `amount`, and stop there."""
-    if value > amount:
-        return value - amount
-    return 0.0 if non_negative or value >= -amount else value + amount
+    return max(value - amount, 0.0) + (0.0 if non_negative else min(value + amount, 0.0))
 
 
 @routine

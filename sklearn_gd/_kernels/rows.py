@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
 from .compiler import HELPER_OPTIONS, Array, Function, Rows, helper, inline
+from .simd import LANES, fma, load, prefetch, splat, store, total
 
 # Signed indices make Numba test for negative ones, which stops vectorisation.
 unsigned: Any = np.uint64
@@ -40,24 +39,38 @@ entry = by_layout(
 )
 
 
-@inline
-def dot(X: Rows, i: int, weights: Array, c: int) -> float:
-    """X[i] @ weights[c]."""
-    total = 0.0
+def _dense_dot(X: Rows, i: int, weights: Array, c: int) -> float:
+    d, sums = X.shape[1], splat(0.0)
+    for j in range(0, d, LANES):
+        sums = fma(load(X, i, j, d - j), load(weights, c, j, d - j), sums)
+    return total(sums)
+
+
+def _dense_axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
+    d, factors = X.shape[1], splat(factor)
+    for j in range(0, d, LANES):
+        store(out, c, j, d - j, fma(factors, load(X, i, j, d - j), load(out, c, j, d - j)))
+
+
+def _sparse_dot(X: Rows, i: int, weights: Array, c: int) -> float:
+    result = 0.0
     start, stop = span(X, i)
     for p in range(start, stop):
         j, x = entry(X, i, p)
-        total += x * weights[c, j]
-    return total
+        result += x * weights[c, j]
+    return result
 
 
-@inline
-def axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
-    """out[c] += factor * X[i]."""
+def _sparse_axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
     start, stop = span(X, i)
     for p in range(start, stop):
         j, x = entry(X, i, p)
         out[c, j] += factor * x
+
+
+# For C order or CSR: dot is X[i] @ weights[c], and axpy is out[c] += factor * X[i].
+dot = by_layout(_dense_dot, _sparse_dot)
+axpy = by_layout(_dense_axpy, _sparse_axpy)
 
 
 @inline
@@ -66,28 +79,6 @@ def target(y: Array, i: int, column: int, labelled: bool) -> float:
     if labelled:
         return 1.0 if y[i, 0] == column else -1.0
     return y[i, column]
-
-
-def prefetch(array: Array, offset: int) -> None:
-    """Ask the processor to start loading the element at a flat offset."""
-
-
-@intrinsic
-def _emit_prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        llvm = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, keep, is_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        builder.call(llvm, [address, read, keep, is_data])
-
-    return types.void(array, types.int64), generate
-
-
-@overload(prefetch, strict=False, jit_options=HELPER_OPTIONS)
-def _compile_prefetch(array: Any, offset: Any) -> Function:
-    return lambda array, offset: _emit_prefetch(array, offset)  # type: ignore[call-arg]
 
 
 @inline
@@ -108,100 +99,163 @@ def _prefetch_sparse(X: Rows, i: int, later: int) -> None:
 prefetch_row = by_layout(
     lambda X, i, later: _prefetch_range(X, i * X.shape[1], (i + 1) * X.shape[1]),
     _prefetch_sparse,
+    lambda X, i, later: None,
 )
 
 
+def _centre_dense(X: Rows, i: int, centre: Array, factor: float, out: Array, r: int) -> None:
+    d = X.shape[1]
+    for j in range(0, d, LANES):
+        moved = fma(splat(-1.0), load(centre, 0, j, d - j), load(X, i, j, d - j))
+        store(out, r, j, d - j, fma(splat(factor), moved, splat(0.0)))
+
+
+def _centre_entries(X: Rows, i: int, centre: Array, factor: float, out: Array, r: int) -> None:
+    for column in range(centre.shape[1]):
+        out[r, column] = -centre[0, column] * factor
+    start, stop = span(X, i)
+    for p in range(start, stop):
+        j, x = entry(X, i, p)
+        out[r, j] = (x - centre[0, j]) * factor
+
+
+# centre_row writes factor * (X[i] - centre[0]) to out[r].
+centre_row = by_layout(_centre_dense, _centre_entries, _centre_entries)
+
+
 @inline
-def _load(A: Array, i: int, j: int, square: bool) -> float:
-    x = np.float64(A[unsigned(i), unsigned(j)])
-    return x * x if square else x
+def _load4(A: Array, rows: Any, j: int, count: int, square: bool) -> Any:
+    a, b = load(A, rows[0], j, count), load(A, rows[1], j, count)
+    c, d = load(A, rows[2], j, count), load(A, rows[3], j, count)
+    if square:
+        zero = splat(0.0)
+        return fma(a, a, zero), fma(b, b, zero), fma(c, c, zero), fma(d, d, zero)
+    return a, b, c, d
+
+
+@inline
+def _four_rows(first: int, last: int) -> Any:
+    """Past the end, the last row stands in; callers drop its products."""
+    return first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+
+
+@inline
+def _prefetch4(A: Array, start: int, width: int) -> None:
+    """Start loading four rows' worth from a flat offset, if tiles hold whole rows."""
+    for offset in range(start, start + 4 * width * (width == A.shape[1]), 64 // A.itemsize):
+        prefetch(A, offset)
+
+
+@inline
+def _fma4(b: Array, x: Any, sums: Any) -> Any:
+    return (
+        fma(b, x[0], sums[0]),
+        fma(b, x[1], sums[1]),
+        fma(b, x[2], sums[2]),
+        fma(b, x[3], sums[3]),
+    )
+
+
+@inline
+def _add_totals(sums: Any, out: Array, c: int, r: int, count: int) -> None:
+    for q, value in enumerate((total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3]))):
+        if q < count:
+            out[c, unsigned(r + q)] += value
 
 
 @helper
 def inner_products(
-    A: Array, top: int, height: int, left: int, width: int, B: Array, out: Array,
-    square: bool,
-) -> None:  # fmt: skip
-    """out[c, r] += B[c] @ T[r] for a tile T of A, or its square; four rows at once."""
+    A: Array, top: int, height: int, left: int, width: int, B: Array, out: Array, square: bool
+) -> None:
+    """out[c, r] += B[c] @ T[r] for a tile T of A, or its square; 4 rows by 2 outputs at once."""
+    zero = splat(0.0)
     for r in range(0, height, 4):
-        # Past the end, the last row stands in and its products are dropped.
-        i, last = top + r, top + height - 1
-        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for c in range(len(B)):
-            s0 = s1 = s2 = s3 = 0.0
-            for j in range(width):
-                b = B[c, j]
-                s0 += b * _load(A, i, left + j, square)
-                s1 += b * _load(A, i1, left + j, square)
-                s2 += b * _load(A, i2, left + j, square)
-                s3 += b * _load(A, i3, left + j, square)
-            out[c, r] += s0
-            if r + 1 < height:
-                out[c, r + 1] += s1
-            if r + 2 < height:
-                out[c, r + 2] += s2
-            if r + 3 < height:
-                out[c, r + 3] += s3
+        rows = _four_rows(top + r, top + height - 1)
+        if width <= 256:  # Short interleaved rows defeat the processor's own prefetcher.
+            _prefetch4(A, (top + r) * width + 1024, width)
+        for c in range(0, len(B), 2):
+            sums = others = (zero, zero, zero, zero)
+            for j in range(0, width, LANES):
+                x = _load4(A, rows, left + j, width - j, square)
+                sums = _fma4(load(B, c, j, width - j), x, sums)
+                if c + 1 < len(B):
+                    others = _fma4(load(B, c + 1, j, width - j), x, others)
+            _add_totals(sums, out, c, r, height - r)
+            if c + 1 < len(B):
+                _add_totals(others, out, c + 1, r, height - r)
+
+
+@inline
+def _factors(B: Array, c: int, r: int, count: int) -> Any:
+    return (
+        splat(B[c, unsigned(r)]),
+        splat(B[c, unsigned(r + 1)] if count > 1 else 0.0),
+        splat(B[c, unsigned(r + 2)] if count > 2 else 0.0),
+        splat(B[c, unsigned(r + 3)] if count > 3 else 0.0),
+    )
+
+
+@inline
+def _add_mix(b: Any, x: Any, out: Array, c: int, j: int, count: int) -> None:
+    mix = fma(b[1], x[1], fma(b[0], x[0], load(out, c, j, count)))
+    store(out, c, j, count, fma(b[3], x[3], fma(b[2], x[2], mix)))
 
 
 @helper
 def combine_rows(
-    A: Array, top: int, height: int, left: int, width: int, B: Array, out: Array,
-    square: bool,
-) -> None:  # fmt: skip
-    """out[c] += B[c] @ T for a tile T of A, or its square; four rows at once."""
+    A: Array, top: int, height: int, left: int, width: int, B: Array, out: Array, square: bool
+) -> None:
+    """out[c] += B[c] @ T for a tile T of A, or its square; 4 rows by 2 outputs at once."""
     for r in range(0, height, 4):
-        i, last = top + r, top + height - 1
-        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for c in range(len(B)):
-            b0 = B[c, r]
-            b1 = B[c, r + 1] if r + 1 < height else 0.0
-            b2 = B[c, r + 2] if r + 2 < height else 0.0
-            b3 = B[c, r + 3] if r + 3 < height else 0.0
-            for j in range(width):
-                out[c, j] += (
-                    b0 * _load(A, i, left + j, square)
-                    + b1 * _load(A, i1, left + j, square)
-                    + b2 * _load(A, i2, left + j, square)
-                    + b3 * _load(A, i3, left + j, square)
-                )
+        rows = _four_rows(top + r, top + height - 1)
+        _prefetch4(A, (top + r + height) * width, 0 if square else width)  # The next tile.
+        for c in range(0, len(B), 2):
+            b, others = (
+                _factors(B, c, r, height - r),
+                _factors(B, min(c + 1, len(B) - 1), r, height - r),
+            )
+            for j in range(0, width, LANES):
+                x = _load4(A, rows, left + j, width - j, square)
+                _add_mix(b, x, out, c, j, width - j)
+                if c + 1 < len(B):
+                    _add_mix(others, x, out, c + 1, j, width - j)
 
 
 def _sparse_scores(X: Rows, top: int, n: int, weights: Array, out: Array, lane: Array) -> None:
+    k = len(out)
     for r in range(n):
-        if len(lane) == 0:
-            for c in range(len(out)):
-                out[c, r] += dot(X, top + r, weights, c)
-            continue
-        for c in range(len(lane)):
-            lane[c] = 0.0
         start, stop = span(X, top + r)
-        for p in range(start, stop):
-            j, x = entry(X, top + r, p)
-            for c in range(len(lane)):
-                lane[c] += x * weights[j, c]
-        for c in range(len(out)):
-            out[c, r] += lane[c]
+        for c in range(0, lane.size, LANES):
+            sums = splat(0.0)
+            for p in range(start, stop):
+                j, x = entry(X, top + r, p)
+                sums = fma(splat(x), load(weights, j, c, k - c), sums)
+            store(lane, 0, c, k - c, sums)
+        for c in range(k):
+            out[c, r] += lane[0, c] if lane.size else dot(X, top + r, weights, c)
 
 
 def _sparse_sums(
     X: Rows, top: int, n: int, factors: Array, out: Array, lane: Array, square: bool
 ) -> None:
+    k = len(factors)
     for r in range(n):
         start, stop = span(X, top + r)
-        for c in range(len(factors)):
+        for c in range(k):
             factor = factors[c, r]
-            if len(lane):
-                lane[c] = factor
+            if lane.size:
+                lane[0, c] = factor
             elif factor != 0:
                 for p in range(start, stop):
                     j, x = entry(X, top + r, p)
                     out[c, j] += factor * (x * x if square else x)
-        for p in range(start, stop if len(lane) else start):
+        for p in range(start, stop if lane.size else start):
             j, x = entry(X, top + r, p)
-            x = x * x if square else x
-            for c in range(len(lane)):
-                out[j, c] += x * lane[c]
+            values = splat(x * x if square else x)
+            for c in range(0, k, LANES):
+                store(
+                    out, j, c, k - c, fma(values, load(lane, 0, c, k - c), load(out, j, c, k - c))
+                )
 
 
 # For the n rows T from `top`, add_scores adds weights @ T.T to `out`, and add_sums

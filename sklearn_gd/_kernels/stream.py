@@ -1,8 +1,20 @@
-"""What the two automatic streaming kernels share: the bookkeeping of a batch."""
+"""What the streaming kernels share: the scoring and the bookkeeping of a batch."""
 
 import numpy as np
 
-from .compiler import Array, Function, Rows, helper, routine
+from .compiler import (
+    Array,
+    Flag,
+    Function,
+    Indices,
+    Int,
+    Matrix,
+    Rows,
+    Vector,
+    helper,
+    kernel,
+    routine,
+)
 from .losses import SMOOTHING, TAIL
 from .rows import dot, target
 
@@ -15,6 +27,40 @@ WEIGHT, COUNT, NORM, FITTED, LEVELS = range(5)
 
 
 @routine
+def _scored(
+    X: Rows, y: Array, weights: Array, labelled: bool, columns: Array, model: Array
+) -> tuple[Array, Array, Array, Array]:
+    """What a loss takes: targets, scores, room for curvatures, and weights."""
+    k, n, d = len(columns), len(y), model.shape[1] - 1
+    by_row = np.empty((3 * k + 3, n))
+    for i in range(n):
+        by_row[3 * k + 2, i] = weights[i] if len(weights) else 1.0
+        for c in range(k):
+            by_row[c, i] = target(y, i, columns[c], labelled)
+            by_row[k + c, i] = dot(X, i, model, c) + model[c, d] if model.size else 0.0
+    return by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k + 2], by_row[3 * k + 2]
+
+
+@kernel
+def chunk_losses(evaluate: Function) -> Function:
+    def run(
+        X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices, group: Int,
+        shape: Vector, before: Matrix, after: Matrix,
+    ) -> tuple[float, float, float]:  # fmt: skip
+        """The summed loss of two models, and of the zero model."""
+        totals = np.zeros(3)
+        for m, model in enumerate((before, after, after[:0])):
+            targets, scores, curvatures, own = _scored(X, y, weights, labelled, columns, model)
+            for c in range(0, len(columns), group):
+                totals[m] += evaluate(
+                    targets, scores, curvatures, own, c, c + group, len(y), shape
+                )[0]
+        return totals[0], totals[1], totals[2]
+
+    return run
+
+
+@routine
 def open_batch(
     evaluate: Function, X: Rows, y: Array, weights: Array, labelled: bool,
     columns: Array, group: int, shape: Array, options: Array, model: Array, tally: Array,
@@ -24,15 +70,8 @@ def open_batch(
     Returns the summed loss, the factor by which the memory of earlier batches decays,
     the (output, row) targets, and the rows' weights after decay.
     """
-    k, n, d = len(columns), len(y), model.shape[1] - 1
-    by_row = np.empty((3 * k + 3, n))
-    targets, scores = by_row[:k], by_row[k : 2 * k]
-    curvatures, aged = by_row[2 * k : 3 * k + 2], by_row[3 * k + 2]
-    for i in range(n):
-        aged[i] = weights[i] if len(weights) else 1.0
-        for c in range(k):
-            targets[c, i] = target(y, i, columns[c], labelled)
-            scores[c, i] = dot(X, i, model, c) + model[c, d]
+    k, n = len(columns), len(y)
+    targets, scores, curvatures, aged = _scored(X, y, weights, labelled, columns, model)
     # The levels forget fast: the first predictions say little about today's errors.
     fade = (tally[COUNT] / (tally[COUNT] + n)) ** 4
     total, batch_weight = 0.0, 0.0

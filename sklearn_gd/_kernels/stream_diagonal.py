@@ -50,14 +50,21 @@ _PRIOR = 0.1
 
 @inline
 def _settle(
-    model: Array, memory: Array, c: int, j: int, l1: float, l2: float, signed: bool
+    model: Array, memory: Array, c: int, j: int, push: float, l1: float, l2: float, signed: bool
 ) -> float:
-    """Move a weight to the minimum of its memory and penalty; return 1 / curvature."""
-    curvature, weight = memory[c, j, CURVATURE], model[c, j]
-    inverse = 1 / (curvature + l2)
-    moved = soft_threshold(curvature * weight - memory[c, j, GRADIENT], l1, signed) * inverse
-    memory[c, j, GRADIENT] += curvature * (moved - weight)
-    model[c, j] = moved
+    """Move a weight to the minimum of its memory and penalty; return 1 / curvature.
+
+    `push` is first added to the memory's gradient.
+    """
+    curvature, weight, gradient = (
+        memory[c, j, CURVATURE],
+        model[c, j],
+        memory[c, j, GRADIENT] + push,
+    )
+    inverse = 1 / (curvature + l2) if curvature > 0 else 0.0
+    moved = soft_threshold(curvature * weight - gradient, l1, signed) * inverse
+    moved = moved if curvature > 0 else weight
+    model[c, j], memory[c, j, GRADIENT] = moved, gradient + curvature * (moved - weight)
     return inverse
 
 
@@ -123,6 +130,7 @@ def absorb_rows(evaluate: Function) -> Function:
             priors[c] = _PRIOR * stiffness * tally[WEIGHT] / tally[COUNT]
         l1, l2 = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT]
         signed, intercept = options[POSITIVE] > 0, options[INTERCEPT]
+        centred = 1 - tally[FITTED]  # The prior pulls to zero, but not against a finished fit.
 
         for i in range(n):
             start, stop = span(X, i)
@@ -138,15 +146,13 @@ def absorb_rows(evaluate: Function) -> Function:
                 score, reach = model[c, d], intercept / memory[c, d, CURVATURE]
                 for p in range(start, stop):
                     j, x = entry(X, i, p)
-                    growth = prior * (x * x - memory[c, j, PEAK])
-                    if growth > 0:
-                        memory[c, j, PEAK] = x * x
-                        memory[c, j, CURVATURE] += growth
-                        # The prior pulls towards zero, but not against a finished fit.
-                        memory[c, j, GRADIENT] += (1 - tally[FITTED]) * growth * model[c, j]
-                    if x * x > 0:
-                        reach += x * x * _settle(model, memory, c, j, l1, l2, signed)
-                        score += x * model[c, j]
+                    peak = memory[c, j, PEAK]
+                    growth = prior * max(x * x - peak, 0.0)
+                    memory[c, j, PEAK] = max(x * x, peak)
+                    memory[c, j, CURVATURE] += growth
+                    push = centred * growth * model[c, j]
+                    reach += x * x * _settle(model, memory, c, j, push, l1, l2, signed)
+                    score += x * model[c, j]
                 row[_TARGET, c, 0], row[_SCORE, c, 0] = targets[c, i], score
                 row[_REACH, c, 0] = reach
             weight[0] = aged[i]
@@ -158,18 +164,15 @@ def absorb_rows(evaluate: Function) -> Function:
                 curvature /= 1 + curvature * row[_REACH, c, 0]
                 for p in range(start, stop):
                     j, x = entry(X, i, p)
-                    if x * x > 0:
-                        memory[c, j, GRADIENT] += slope * x
-                        _settle(model, memory, c, j, l1, l2, signed)
-                        memory[c, j, CURVATURE] += curvature * x * x
+                    _settle(model, memory, c, j, slope * x, l1, l2, signed)
+                    memory[c, j, CURVATURE] += curvature * x * x
                 model[c, d] -= intercept * slope / memory[c, d, CURVATURE]
                 memory[c, d, CURVATURE] += curvature
 
         # The penalty grows with the rows seen, also for the weights that were not touched.
         for c in range(k if l1 or l2 else 0):
             for j in range(d):
-                if model[c, j] != 0 and memory[c, j, CURVATURE] > 0:
-                    _settle(model, memory, c, j, l1, l2, signed)
+                _settle(model, memory, c, j, 0.0, l1, l2, signed)
         for c in range(k):
             loss += 0.0 * (model[c, d] + memory[c, d, CURVATURE])  # Overflow shows.
         return loss

@@ -101,7 +101,7 @@ def _descents(terrain: Terrain, start: Array | None) -> list[Descent]:
 def _samples(terrain: Terrain) -> list[int]:
     """The samples of a fit, each as "one tile in so many"; the last is all the rows."""
     samples, rows = [1], terrain.objective.targets[1]
-    smallest = max(4000, 30 * terrain.width, 2e5 / terrain.width, 200 * terrain.group)
+    smallest = max(4000, 15 * terrain.width, 2e5 / terrain.width, 200 * terrain.group)
     if terrain.settings.loss.quadratic and terrain.sample_rate(terrain.kinds[-1], 1) == 1:
         return samples  # One step on all the rows is exact.
     while terrain.settings.solver == "sgd" and rows / (samples[0] * _GROWTH) >= smallest:

@@ -10,7 +10,7 @@ from .._data.block import NO_STACK
 from .._kernels import updates
 from .._kernels.compiler import Array
 from .._kernels.epochs import run_epochs
-from .._objective import Objective
+from .._objective import Objective, Outputs
 from .._settings import Settings
 
 _NO_INDICES = np.empty(0, np.int64)
@@ -30,6 +30,15 @@ def can_explode(settings: Settings) -> bool:
     return not settings.loss.bounded and settings.optimizer not in ("adagrad", "adam")
 
 
+def _options(settings: Settings) -> Array:
+    numbers = (
+        updates.OPTIMIZERS.index(settings.optimizer), settings.momentum, settings.power_t,
+        settings.l1, settings.l2, settings.positive, settings.fit_intercept,
+        settings.batch_size, settings.average,
+    )  # fmt: skip
+    return np.array(numbers, np.float64)
+
+
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
@@ -37,14 +46,7 @@ class Stepper:
         self, settings: Settings, model: Array, saved: dict[str, Any] | None = None
     ) -> None:
         self.settings, self.direct = settings, is_direct(settings)
-        self.options = np.array(
-            [
-                updates.OPTIMIZERS.index(settings.optimizer), settings.momentum,
-                settings.power_t, settings.l1, settings.l2, settings.positive,
-                settings.fit_intercept, settings.batch_size, settings.average,
-            ],
-            dtype=np.float64,
-        )  # fmt: skip
+        self.options = _options(settings)
         if saved is not None:
             self.arrays = {
                 name: np.array(saved[name]) for name in ("slots", "marks", "clock", "touched")
@@ -64,11 +66,13 @@ class Stepper:
         }
 
     def epochs(
-        self, block: Block, objective: Objective, order: Array, seed: Array, rates: Array,
+        self, block: Block, outputs: Outputs,
+        shape: Array,
+        order: Array, seed: Array, rates: Array,
         finish: bool = True,
     ) -> Array:  # fmt: skip
         """Run one epoch for each row of `rates`; return the model after each."""
-        outputs, arrays = objective.outputs, self.arrays
+        arrays = self.arrays
         k, n = len(outputs.columns), len(order)
         kernel = run_epochs(block.layout, outputs.evaluate, self.direct, k == 1)
         models = np.empty((len(rates), k, block.n_features + 1))
@@ -81,7 +85,7 @@ class Stepper:
                 last = start + length >= n
                 kernel(
                     block.rows, block.y, block.weights, block.labelled, outputs.columns,
-                    objective.shape, order, seed, start, min(start + length, n),
+                    shape, order, seed, start, min(start + length, n),
                     finish and last, rates[own], self.options, arrays["slots"],
                     arrays["marks"], arrays["clock"], arrays["touched"],
                     models[own] if last else NO_STACK,
@@ -140,5 +144,4 @@ def row_major(objective: Objective) -> Block:
             "learning_rate, batch_size and average at their defaults, or pass the "
             "partitions to partial_fit one by one."
         )
-    block = objective.data.block
-    return block.take(slice(None)) if block.layout[0] == "F" else block
+    return objective.data.block.row_major()

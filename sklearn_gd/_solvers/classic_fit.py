@@ -48,7 +48,9 @@ class _Run:
                 count = min(count, settings.n_iter_no_change - self.stalls)
             planned = [self._rate(ahead) for ahead in range(max(count, 1))]
             table = np.array(planned)[:, None]
-            models = self.stepper.epochs(block, self.objective, order, self.seed, table)
+            models = self.stepper.epochs(
+                block, self.objective.outputs, self.objective.shape, order, self.seed, table
+            )
             yield from zip(models, self.objective.losses(models).tolist(), planned, strict=True)
 
     def steps(self) -> Iterator[tuple[Array, float, float]]:
@@ -81,13 +83,9 @@ class _Run:
         return settings.tol is not None
 
 
+@np.errstate(all="ignore")
 def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) -> Outcome:
     """Run the classic update from `start`, or from zero."""
-    with np.errstate(all="ignore"):
-        return _fit(objective, start, seed, monitor)
-
-
-def _fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) -> Outcome:
     settings, baseline = objective.settings, objective.baseline()
     model = np.zeros_like(baseline) if start is None else start
     flat = np.stack([baseline[:, -1:], np.zeros((len(model), 1))])
@@ -118,14 +116,22 @@ def _fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor)
     ):
         rates.diverged(objective, run.block, rate, value)
 
-    memory = classic_stream.remember(
-        run.stepper, model, seed=int(run.seed[0]) if settings.shuffle else seed,
-        calls=len(run.values), weight=float(objective.targets[0]), count=int(run.n_rows),
-        eta=math.inf if settings.eta else run.eta, scale=float(reference * objective.targets[0]),
-    )  # fmt: skip
+    memory = classic_stream.begin(run.seed.item() if settings.shuffle else seed)
+    weight = float(objective.targets[0])
+    memory.update(
+        calls=len(run.values), weight=weight, count=int(run.n_rows), scale=float(reference * weight)
+    )
+    memory["eta"] = math.inf if settings.eta else run.eta
+    classic_stream.remember(memory, run.stepper, model)
     # A validation loss that still falls was stopped by tol, not by overfitting.
-    overfitting = monitor.stopped_by == "early_stopping" and monitor.history[-1][3] > monitor.best_loss
-    if monitor.stopped_by == "callback" or overfitting or (settings.tol is None and not monitor.converged):
+    overfitting = (
+        monitor.stopped_by == "early_stopping" and monitor.history[-1][3] > monitor.best_loss
+    )
+    if (
+        monitor.stopped_by == "callback"
+        or overfitting
+        or (settings.tol is None and not monitor.converged)
+    ):
         return Outcome(model, monitor.converged, monitor.explain(), memory)
     doubt = _doubt(run, model, baseline_loss, stalled or monitor.converged)
     reason = (

@@ -9,7 +9,8 @@ import numpy as np
 from .._data import Block, InMemory
 from .._kernels import updates
 from .._kernels.compiler import Array
-from .._objective import NotFiniteError, Objective, Outputs
+from .._kernels.stream import chunk_losses
+from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from . import classic, rates
 
@@ -25,13 +26,16 @@ def _rule(settings: Settings) -> str:
     return f"{settings.solver} {settings.optimizer} {flags}"
 
 
-def remember(stepper: classic.Stepper, model: Array, **numbers: Any) -> Memory:
-    """The memory of a classic fit or stream; `numbers` are those of `_begin`."""
-    memory = {
-        **numbers,
-        "method": "classic",
-        "steps": float(stepper.arrays["clock"][updates.STEPS]),
-    }
+def begin(seed: int) -> Memory:
+    """`eta` is the lowest stable rate so far, and `scale` the zero model's summed loss."""
+    counts = {"calls": 0, "steps": 0.0, "weight": 0.0, "count": 0}
+    return {"method": "classic", "seed": seed, "eta": math.inf, "scale": 0.0, **counts}
+
+
+def remember(memory: Memory, stepper: classic.Stepper, model: Array) -> Memory:
+    """Add the optimizer's state to a memory."""
+    memory["steps"] = float(stepper.arrays["clock"][updates.STEPS])
+    memory.pop("optimizer", None)
     if not stepper.direct:
         memory["optimizer"] = {
             "rule": _rule(stepper.settings),
@@ -41,16 +45,12 @@ def remember(stepper: classic.Stepper, model: Array, **numbers: Any) -> Memory:
     return memory
 
 
-def _begin(seed: int) -> Memory:
-    # `eta` is the lowest stable rate so far, and `scale` the zero model's summed loss.
-    return {"seed": seed, "calls": 0, "weight": 0.0, "count": 0, "eta": math.inf, "scale": 0.0}
-
-
 class Stream:
     """The classic update for fixed settings and outputs. It holds no state."""
 
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self.settings, self.outputs = settings, outputs
+        self.shape = loss_shape(settings)
 
     def update(
         self, block: Block, model: Array, memory: Memory | None, seed: Callable[[], int]
@@ -59,35 +59,45 @@ class Stream:
 
         Returns the model, a new memory, and the rows' summed loss beforehand.
         """
-        settings = self.settings
-        if memory is None or memory["method"] != "classic":
-            memory = _begin(seed())
-        numbers = {name: memory[name] for name in _begin(0)}
+        settings, outputs, block = self.settings, self.outputs, block.row_major()
+        memory = memory.copy() if memory and memory["method"] == "classic" else begin(seed())
         stepper = self._resume(model, memory)
-        objective = Objective(InMemory(block, settings.n_jobs), settings, self.outputs)
-        with np.errstate(all="ignore"):
-            if settings.solver == "sgd":
-                moved, rate, rows = self._epoch(objective, stepper, numbers)
-            else:
-                gradient = objective.sums_at(stepper.iterate()[None], True).gradient
-                if settings.eta is None:
-                    numbers["eta"] = min(numbers["eta"], rates.stable_rate(objective, None))
-                rate = classic.scheduled(settings, settings.eta or numbers["eta"], numbers["calls"])
-                moved, rows = stepper.step(gradient, block.n_rows, rate), None
-            sums = objective.sums_at(np.array([model, moved, np.zeros_like(model)]))
-            before, after, zero = (sums.loss.reshape(3, -1).sum(axis=1) * sums.weight).tolist()
-            if not math.isfinite(before):
-                raise NotFiniteError
-            scale = zero if numbers["calls"] else max(zero, before)
-            numbers["scale"] += scale
-            numbers["weight"] += sums.weight
-            numbers["count"] += block.n_rows
-            numbers["calls"] += 1
-            usual = max(scale, numbers["scale"] * sums.weight / numbers["weight"])
-            exploded = classic.can_explode(settings) and after > _EXPLODED * usual > 0
-            if exploded or not math.isfinite(after):
-                rates.diverged(objective, rows, rate, after / sums.weight)
-        return moved, remember(stepper, moved, **numbers), before
+        if settings.solver == "sgd":
+            moved, rate, rows = self._epoch(block, stepper, memory)
+        else:
+            moved, rate, rows = *self._step(self._objective(block), stepper, memory), None
+
+        before, after, zero = chunk_losses(block.layout, outputs.evaluate)(
+            block.rows, block.y, block.weights, block.labelled, outputs.columns, outputs.group,
+            self.shape, model, moved,
+        )  # fmt: skip
+        if not math.isfinite(before):
+            raise NotFiniteError
+        weight, scale = block.total_weight(), zero if memory["calls"] else max(zero, before)
+        memory["scale"] += scale
+        memory["weight"] += weight
+        memory["count"] += block.n_rows
+        memory["calls"] += 1
+        usual = max(scale, memory["scale"] * weight / memory["weight"])
+        if not math.isfinite(after) or (
+            after > _EXPLODED * usual > 0 and classic.can_explode(settings)
+        ):
+            rates.diverged(self._objective(block), rows, rate, after / weight)
+        return moved, remember(memory, stepper, moved), before
+
+    def _objective(self, block: Block) -> Objective:
+        return Objective(InMemory(block, self.settings.n_jobs), self.settings, self.outputs)
+
+    @np.errstate(all="ignore")
+    def _step(
+        self, objective: Objective, stepper: classic.Stepper, memory: Memory
+    ) -> tuple[Array, float]:
+        settings = self.settings
+        gradient = objective.sums_at(stepper.iterate()[None], with_gradient=True).gradient
+        if settings.eta is None:
+            memory["eta"] = min(memory["eta"], rates.stable_rate(objective, None))
+        rate = classic.scheduled(settings, settings.eta or memory["eta"], memory["calls"])
+        return stepper.step(gradient, objective.data.n_rows, rate), rate
 
     def _resume(self, model: Array, memory: Memory) -> classic.Stepper:
         """Carry on with the saved optimizer, unless its settings or the weights were changed."""
@@ -100,31 +110,33 @@ class Stream:
             return classic.Stepper(self.settings, model, saved)
         stepper = classic.Stepper(self.settings, model)
         if self.settings.optimizer == "plain":
-            stepper.arrays["clock"][updates.STEPS] = memory.get("steps", 0.0)
+            stepper.arrays["clock"][updates.STEPS] = memory["steps"]
         return stepper
 
     def _epoch(
-        self, objective: Objective, stepper: classic.Stepper, numbers: Memory
+        self, block: Block, stepper: classic.Stepper, memory: Memory
     ) -> tuple[Array, float, Block]:
-        settings, block = self.settings, classic.row_major(objective)
-        n, order = block.n_rows, np.arange(block.n_rows, dtype=np.int64)
+        settings, order = self.settings, np.arange(block.n_rows, dtype=np.int64)
         # Weights and automatic rates depend on earlier rows only, never on the cuts.
-        if len(block.weights) or numbers["weight"] != numbers["count"]:
+        if len(block.weights) or memory["weight"] != memory["count"]:
             weights = block.weights_of(slice(None))
-            means = (numbers["weight"] + weights.cumsum()) / (numbers["count"] + 1.0 + order)
+            means = (memory["weight"] + weights.cumsum()) / (memory["count"] + 1.0 + order)
             block = block.replace(weights=weights / means)
-        etas = np.array([settings.eta])
+        rate = classic.scheduled(settings, settings.eta or 1.0, memory["calls"])
+        table = np.array(rate, ndmin=2)
         if settings.eta is None:
             stable = rates.rate_for(rates.row_curvatures(block, order, settings), settings)
-            etas = np.minimum.accumulate(np.minimum(stable, numbers["eta"]))
-            numbers["eta"] = float(etas[-1])
-            etas = etas[-1:] if settings.shuffle else etas
-        table = classic.scheduled(settings, 1.0, numbers["calls"]) * etas[None]
-        seed = classic.seed_array(settings, numbers["seed"])
-        model = stepper.epochs(block, objective, order, seed, table, finish=settings.shuffle)[0]
-        numbers["seed"] = int(seed[0]) if settings.shuffle else numbers["seed"]
-        if stepper.arrays["clock"][updates.PENDING]:
+            etas = np.minimum.accumulate(np.minimum(stable, memory["eta"]))
+            memory["eta"] = float(etas[-1])
+            table = table * (etas[-1:] if settings.shuffle else etas)
+        seed = classic.seed_array(settings, memory["seed"])
+        model = stepper.epochs(
+            block, self.outputs, self.shape, order, seed, table, settings.shuffle
+        )[0]
+        if settings.shuffle:
+            memory["seed"] = seed.item()
+        elif stepper.arrays["clock"][updates.PENDING]:
             # The model shows the unfinished mini-batch; the next chunk completes it.
             spare = classic.Stepper(settings, model, stepper.arrays)
-            model = spare.epochs(block, objective, order[:0], seed[:0], table)[0]
-        return model, float(table[0, -1]), block
+            model = spare.epochs(block, self.outputs, self.shape, order[:0], seed, table)[0]
+        return model, table.item(-1), block

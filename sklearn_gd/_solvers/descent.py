@@ -59,7 +59,8 @@ class Descent:
         self.basis: Array | None = None
         self.pairs: collections.deque[directions.Pair] = collections.deque(maxlen=_MEMORY)
         self.n_steps, self.step_size, self.converged = 0, 0.0, False
-        self.baseline_loss = math.inf
+        self.baseline_loss, self.reach = math.inf, 1.0
+        self.gains: list[float] = []
         self.curvature: Diagonal | Matrix
         self.here: Point
 
@@ -75,8 +76,9 @@ class Descent:
         self.every = every
         self.here = yield from self._evaluate(self.x)
         if self.x is not self.baseline and not self.here.reading.loss <= 2 * self.baseline_loss:
-            self.here = yield from self._evaluate(self.baseline)
-        self._restart()
+            self.here, self.gains = (yield from self._evaluate(self.baseline)), []
+        # The last sample's curvature will do, until the steps say otherwise.
+        self._restart(refresh=not (self.gains and self.kind != DIAGONAL))
         while True:
             direction, gain = self._direction()
             self.gains.append(gain)
@@ -97,12 +99,14 @@ class Descent:
             if near and self._vouched(gain, target):
                 # A last step is almost free on small data, and sets the zeros of L1.
                 cheap = self.terrain.iteration_cost(1) < 1e7
-                if (cheap or self.terrain.constrained) and gain > 1e-22 * self.here.value:
+                if (cheap or self.terrain.constrained) and gain > 1e-20 * self.here.value:
                     self._accept((yield from self._search(direction, gain, tries=1)))
                 self.converged = True
                 return None
             if not self._accept((yield from self._search(direction, gain))):
-                if len(self.values) == 1:  # Even fresh curvature finds no way down.
+                if (
+                    len(self.values) == 1 and not self.age
+                ):  # Even fresh curvature finds no way down.
                     self.converged = every == 1 and gain + bias <= 10 * target
                     return None
                 self._restart()
@@ -140,13 +144,13 @@ class Descent:
         terrain = self.terrain
         return terrain.objective.probe(self.here.x, self.columns, self.shape[None], terrain.centre)
 
-    def _restart(self) -> None:
+    def _restart(self, refresh: bool = True) -> None:
         """Forget the past: the function has changed, or the steps have failed."""
         self.pairs.clear()
-        self.gains: list[float] = []
-        self.values = [self.here.value]
+        self.gains, self.values = [], [self.here.value]
         self.x, self.spent = self.here.x, 0.0
-        self._refresh()
+        if refresh:
+            self._refresh()
 
     def _refresh(self) -> None:
         self.curvature = self.terrain.curvature(
@@ -157,7 +161,10 @@ class Descent:
             self.measured = self.curvature
         if self.kind == FULL:
             self.pairs.clear()
-        self.measured_value, self.measured_tail, self.age = self.here.value, self.shape[TAIL], 0
+        self.measured_on = self.every
+        self.doubtful = False
+        # What has happened since: the steps taken, and how far they lowered J.
+        self.measured_tail, self.age, self.drop = self.shape[TAIL], 0, 0.0
 
     def _wants_refresh(self) -> bool:
         """Buy new curvature, or a richer kind, once steps have cost about as much."""
@@ -169,13 +176,14 @@ class Descent:
         if richer and self.spent >= terrain.refresh_cost(richer[0], every) / 2:
             self.kind = richer[0]
             return True
-        if self.settings.loss.quadratic:
-            return False
-        price = terrain.refresh_cost(self.kind, every)
         if self.kind == DIAGONAL:
-            return self.age >= max(3, len(self.values) // 2)
-        fast = len(self.gains) > 1 and self.gains[-1] < 0.1 * self.gains[-2]
-        return price <= cost or (not fast and self.age * cost >= price / 4)
+            return not self.settings.loss.quadratic and self.age >= max(3, len(self.values) // 2)
+        price = terrain.refresh_cost(self.kind, every)
+        fast = len(self.gains) < 2 or self.gains[-1] < 0.1 * self.gains[-2]
+        if self.settings.loss.quadratic:
+            return not fast and self.measured_on > every
+        far = self.step_size < 1 or self.drop > 0.05 * self.here.value
+        return price <= cost or (self.age * cost >= price / 3 and (far or not fast))
 
     def _solve(self, flat: Array) -> Array:
         step = self.curvature.solve(flat.reshape(self.x.shape))
@@ -215,7 +223,11 @@ class Descent:
     def _search(self, direction: Array, gain: float, tries: int = 30) -> Steps:
         """Find a point along a direction that is lower by a fair share of the promise."""
         here, constrained = self.here, self.terrain.constrained
-        length, best = 1.0, None
+        # Far from the optimum of an exponential tail, Newton steps keep falling short.
+        far = gain > 0.02 * here.value and not (
+            constrained or self.settings.loss.piecewise or self.pairs
+        )
+        length, best = self.reach if far else 1.0, None
         for attempt in range(tries if gain > 0 else 0):
             x = here.x + length * direction
             if constrained and self.kind != FULL:
@@ -229,6 +241,9 @@ class Descent:
             # the values are too close to compare.
             if math.isfinite(rise) and promised < 0 and (rise <= 1e-4 * promised or left <= 0):
                 best, self.step_size = trial, length
+                self.reach = min(
+                    max(1.2 * length * promised / min(promised - left, -1e-300), 1.0), 2.0
+                )
                 if constrained or left > 0.7 * promised or length < 1 or attempt > 8:
                     break
                 length *= 4
@@ -259,6 +274,8 @@ class Descent:
         if self.settings.loss.piecewise and self.kind == FULL:
             tail = self.shape[TAIL]
             self.shape[TAIL] = tail / 3 if self.step_size >= 1 else min(max(3 * tail, 1e-3), 1.0)
+        self.doubtful |= self.step_size < 1 or self.age > 6
+        self.drop += self.here.value - point.value
         self.here, self.x = point, point.x
         self.values.append(point.value)
         self.n_steps += 1
@@ -269,7 +286,11 @@ class Descent:
         if self.here.value <= amount:
             return True
         slope = self._slope(self.here)
-        return bool(np.vdot(slope, slope) <= 2 * self.settings.l2 * 4 * amount)
+        if self.kind == FULL or not np.vdot(slope, slope) <= 8 * self.settings.l2 * amount:
+            return False
+        # The intercepts have no L2 term, only the curvature of the loss.
+        mass = self.measured.diagonal(self.terrain.width)[:, -1]
+        return bool((slope[:, -1] ** 2 / (mass + 1e-300)).sum() <= amount / 10)
 
     def _stagnant(self, amount: float, patience: int) -> bool:
         """Whether the last stretch of steps, which grows with their number, gained little."""
@@ -286,6 +307,8 @@ class Descent:
         """From now on, measure curvature on all rows and in whitened coordinates."""
         terrain = self.terrain
         assert isinstance(self.curvature, Matrix)
+        if self.measured_on > 1:
+            return True  # The directions may just be missing from the old sample.
         self.exact = True
         if not terrain.constrained:
             self.basis = self.curvature.whitening(terrain.width) * terrain.live[:, None]
@@ -307,15 +330,23 @@ class Descent:
         if self.kind != FULL:
             self.kind = FULL if FULL in terrain.kinds else self.kind
             return self.kind == FULL
-        if loss.piecewise and (self.shape[TAIL] or self.age):
+        if loss.piecewise and (self.measured_tail or self.age):
             self.shape[TAIL] = 0.0
             return True
         # Curvature can fall as fast as J does, so an old one understates the gap.
-        if not loss.quadratic and gain * (self.measured_value - self.here.value) > (3 * target) ** 2:
+        if (
+            not loss.quadratic
+            and self.age
+            and (self.doubtful or gain * self.drop > (3 * target) ** 2)
+        ):
             return True
         assert isinstance(self.curvature, Matrix)
         slope = self._slope(self.here)
-        return not self.exact and self.curvature.hides(slope, terrain.resolution(), target) and self._go_exact()
+        return (
+            not self.exact
+            and self.curvature.hides(slope, terrain.resolution(), target)
+            and self._go_exact()
+        )
 
     def _vouched(self, gain: float, target: float) -> bool:
         """Whether a small promise can be believed."""
@@ -323,11 +354,18 @@ class Descent:
         if self._bounded(target):
             return True
         if self.kind != FULL:
-            return self._stagnant(target / (10 if loss.kinked else 1), 2 * self.settings.n_iter_no_change)
+            return self._stagnant(
+                target / (10 if loss.kinked else 1), 2 * self.settings.n_iter_no_change
+            )
         # Near an optimum, promises collapse. Those that shrink only steadily come from
         # the curvature of a few rows, which the steps are wearing away.
-        sudden = len(self.gains) > 1 and gain < 0.1 * self.gains[-2]
+        sudden = self.step_size <= 1 and len(self.gains) > 1 and gain < 0.1 * self.gains[-2]
         if loss.piecewise:
             # One row can hide the way on until a step has pushed it off its curved piece.
-            return len(self.gains) > 1 and self.gains[-2] <= target and not self.previous_tail and (sudden or gain <= 1e-4 * target)
+            return (
+                len(self.gains) > 1
+                and self.gains[-2] <= target
+                and not self.previous_tail
+                and (sudden or gain <= 1e-4 * target)
+            )
         return loss.quadratic or sudden or gain <= 1e-4 * target

@@ -20,7 +20,7 @@ from .._kernels import stream, stream_diagonal
 from .._kernels.compiler import Array
 from .._kernels.quadratic import solve_smooth, solve_sparse
 from .._kernels.stream_matrix import absorb_batch
-from .._objective import NotFiniteError, Objective, Outputs
+from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from .._threads import serial_blas
 from . import replay
@@ -92,7 +92,7 @@ class Stream:
 
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self.settings, self.outputs = settings, outputs
-        self.shape = np.array([*settings.loss.shape, 0.0, 0.0])
+        self.shape = loss_shape(settings)
         decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
         numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
         self.options = np.array(numbers, dtype=np.float64)
@@ -157,6 +157,8 @@ class Stream:
         if pools is None:
             return self._absorb(block, model, memory)
         before = self._loss(block, model)
+        if math.isnan(before):
+            raise NotFiniteError
         batch = replay.with_stand_ins(pools, block)
         if batch is not None:
             for name in ("tally", "gradient", "hessian"):
@@ -169,6 +171,7 @@ class Stream:
             del memory["pools"]
         return before
 
+    @np.errstate(all="ignore")
     def _loss(self, block: Block, model: Array) -> float:
         objective = Objective(InMemory(block, self.settings.n_jobs), self.settings, self.outputs)
         sums = objective.sums_at(model[None])
@@ -186,7 +189,7 @@ class Stream:
         return loss
 
     def _with_diagonal(self, block: Block, model: Array, memory: Memory) -> float:
-        block = block.take(slice(None)) if block.layout[0] == "F" else block
+        block = block.row_major()
         if self.settings.fit_intercept:
             block = _centre_full_columns(block, memory)
         full, centre = memory["full"], memory["centre"]

@@ -9,7 +9,7 @@ from .._data import Block, tasks
 from .._exceptions import DivergenceError
 from .._kernels.compiler import Array
 from .._kernels.losses import squared
-from .._objective import NotFiniteError, Objective
+from .._objective import NotFiniteError, Objective, Outputs
 from .._settings import Settings
 
 
@@ -20,6 +20,7 @@ def _stiffness(block: Block, rows: Array, settings: Settings) -> Array | float:
     return settings.loss.stiffness
 
 
+@np.errstate(all="ignore")
 def row_curvatures(block: Block, rows: Array, settings: Settings) -> Array:
     """The largest curvature of each row's weighted loss, in any direction."""
     d = block.n_features
@@ -37,18 +38,16 @@ def _mean_curvature(objective: Objective) -> float:
     """The top eigenvalue of the mean of x x', by power iteration, times the stiffness."""
     data, settings = objective.data, objective.settings
     centre, variance = objective.moments
-    # Squared error against the targets of a class that no row has is linear in the model.
-    labelled = Objective(data.transform(_without_targets), settings, objective.outputs)
-    labelled.outputs = labelled.outputs._replace(
-        evaluate=squared, columns=np.zeros(1, np.int64), group=1
-    )
+    # The gradient of squared error against zero targets is that matrix times the model.
+    single = Outputs(squared, np.zeros(1, np.int64), 1)
+    product = Objective(data.transform(_without_targets), settings, single)
     # An irregular start is orthogonal to no eigenvector that matters.
     irregular = 1.5 + np.sin(np.arange(len(centre) + 1.0) ** 2)
     scale = np.append(np.copysign(np.sqrt(variance + centre**2), centre), settings.fit_intercept)
     vector, value = (irregular * scale)[None], 0.0
     for _ in range(12):
         if length := np.linalg.norm(vector):
-            vector = labelled.sums_at((vector / length)[None], with_gradient=True).gradient
+            vector = product.sums_at((vector / length)[None], with_gradient=True).gradient
             value = float(np.linalg.norm(vector))
     return value * max(data.total(_stiffest, settings, effort=0)[0])
 
@@ -81,6 +80,7 @@ def stable_rate(objective: Objective, block: Block | None) -> float:
     return float(rate_for(curvature, settings))
 
 
+@np.errstate(all="ignore")
 def diverged(objective: Objective, block: Block | None, eta: float, value: float) -> NoReturn:
     """Raise the error that names a stable rate."""
     stable = stable_rate(objective, block)

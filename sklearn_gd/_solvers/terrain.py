@@ -28,6 +28,9 @@ class Terrain:
         # Weights of constant columns, and an unwanted intercept, stay at zero.
         self.spread = np.append(self.variance, float(settings.fit_intercept))
         self.live = self.spread > 0
+        self._dead = 1.0 - self.live
+        self._all_live = self.live.all()
+        self._precision = (self.live / (self.spread + self._dead))[:-1]
         self.magnitude = np.sqrt(self.spread + np.append(self.centre, 0.0) ** 2)
         self.penalised = np.ones((self.group, self.width))
         self.penalised[:, -1] = 0.0
@@ -55,7 +58,7 @@ class Terrain:
         rows = self.objective.targets[1] / every
         passes = 6 if self.settings.loss.quadratic else 1
         affordable = passes * self.iteration_cost(every) / self._row_cost(kind)
-        wanted = max(2000, 8 * self.width, affordable)
+        wanted = max(2000, (8 if kind == FULL else 4) * self.width, affordable)
         return 1.0 if 2 * wanted >= rows else wanted / rows
 
     def refresh_cost(self, kind: int, every: int) -> float:
@@ -80,9 +83,9 @@ class Terrain:
         Steps never go that way, and it would otherwise pass for bad conditioning.
         """
         k, width = self.group, self.width
-        columns = np.arange(width - 1 if self.constrained else 0, width)
-        level = matrix.diagonal().reshape(k, width).sum(axis=0)[columns] / k**2
-        matrix.reshape(k, width, k, width)[:, columns, :, columns] += level[:, None, None]
+        first = width - 1 if self.constrained else 0
+        level = matrix.diagonal().reshape(k, width).sum(axis=0)[first:] / k**2
+        np.einsum("ajbj->abj", matrix.reshape(k, width, k, width))[:, :, first:] += level
 
     def curvature(
         self, probe: tasks.Probe, kind: int, every: int, weight: float,
@@ -106,26 +109,32 @@ class Terrain:
         key, shareable = (kind, every, rate == 1), settings.loss.quadratic and basis is None
         blocks = self._shared.get(key) if shareable else None
         if blocks is None:
-            precision = self.live[:-1] / (self.variance + ~self.live[:-1])
             coupled = kind == FULL and self.group > 1
-            plan = gram.GramPlan(self.centre, precision, rate, coupled, basis)
+            rough = (
+                kind == BLOCKS
+                and rate < 1
+                and self.spread[self.live].min() > 1e-12
+                and self.spread.max() < 1e12
+            )
+            dtype = np.float32 if rough else np.float64
+            plan = gram.GramPlan(self.centre, self._precision, rate, coupled, basis, dtype)
             row_effort = rate * self._row_cost(kind) * data.n_rows / (data.size + 8 * data.n_rows)
             (blocks,) = data.total(
                 gram.gram_sums, probe, plan, every=every, seed=self.seed,
                 effort=2 + row_effort / 8,
                 result_size=size * (size if coupled else self.width),
             )  # fmt: skip
-            blocks *= share
+            blocks = np.multiply(blocks, share, dtype=np.float64)
             if coupled:
                 self._stiffen_common_shift(blocks[0])
-            if basis is None and not self.live.all():
+            if basis is None and not self._all_live:
                 live = np.resize(self.live, blocks.shape[1])
                 blocks *= np.outer(live, live)
             if shareable:
                 self._shared[key] = blocks
         diagonal = blocks.diagonal(axis1=1, axis2=2).reshape(self.group, -1)
-        level = float((diagonal / (self.spread + ~self.live)).max()) if basis is None else 0.0
+        level = float((diagonal / (self.spread + self._dead)).max()) if basis is None else 0.0
         # A sample can miss a direction; one row's worth of damping bounds the step there.
         damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / data.n_rows
-        floor = (1e-9 * damping * level + 1e-200) * self.spread + ~self.live
+        floor = (1e-9 * damping * level + 1e-200) * self.spread + self._dead
         return Matrix(blocks, self.l2 + floor, damping, basis)

@@ -17,35 +17,61 @@ from .._data.source import is_dask
 from .._kernels.compiler import Array
 from .._kernels.passes import find_repeats
 
-_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def as_matrix(X: Any, name: str = "X", min_rows: int = 1) -> Any:
     """A contiguous float array or a sound CSR matrix; passes will notice NaN and infinity."""
     if type(X) is pd.DataFrame:
         X = _frame_values(X, name)
-    plain = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
-    if not (
-        plain and X.ndim == 2 and X.dtype in (_FLOAT64, _FLOAT32) and X.shape[0] and X.shape[1]
-    ):
-        if sparse.issparse(X) and X.format in ("csr", "csc"):
-            _check_indices(X, name)
-        elif type(X).__module__.startswith("polars.dataframe"):
-            X = _frame_values(pd.DataFrame({column.name: column.to_numpy() for column in X}), name)
-        X = check_array(
-            X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False,
-            ensure_min_samples=min_rows, input_name=name,
-        )  # fmt: skip
-    if isinstance(X, np.ndarray):
-        flags = X.flags
-        if flags.aligned and (flags.c_contiguous or flags.f_contiguous):
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _FLOATS or not X.size:
+        X = _converted(X, name, min_rows)
+        if sparse.issparse(X):
             return X
-        return np.array(X, order="K")
-    _check_indices(X, name)
-    parts = X.data, X.indices, X.indptr
-    if X.indices.dtype != X.indptr.dtype or not all(part.flags.c_contiguous for part in parts):
-        return sparse.csr_array(tuple(map(np.array, parts)), X.shape)
+    flags = X.flags
+    return X if flags.aligned and flags.forc else np.array(X, order="K")
+
+
+def _converted(X: Any, name: str, min_rows: int) -> Any:
+    if sparse.issparse(X):
+        X = _sound_sparse(X, name)
+        if X.ndim == 2 and X.format == "csr" and X.dtype in _FLOATS and all(X.shape):
+            return X
+    elif type(X).__module__.startswith("polars.dataframe"):
+        X = _frame_values(pd.DataFrame({column.name: column.to_numpy() for column in X}), name)
+    return check_array(
+        X, accept_sparse="csr", dtype=list(_FLOATS), ensure_all_finite=False,
+        ensure_min_samples=min_rows, input_name=name,
+    )  # fmt: skip
+
+
+def _sound_sparse(X: Any, name: str) -> Any:
+    """Check what scikit-learn does not; SciPy and the kernels would write out of bounds."""
+    if X.ndim != 2:
+        return X
+    if X.format == "coo":
+        for indices, size in zip((X.row, X.col), X.shape, strict=True):
+            _check_range(indices, size, X, name)
+    elif X.format in ("csr", "csc"):
+        outer, inner = X.shape if X.format == "csr" else X.shape[::-1]
+        starts, parts = X.indptr, (X.data, X.indices, X.indptr)
+        sound = len(starts) == outer + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
+        if not (sound and starts[-1] <= min(len(X.indices), len(X.data))):
+            raise ValueError(
+                f"The sparse matrix {name} is corrupt: its indptr does not match its entries."
+            )
+        _check_range(X.indices[: starts[-1]], inner, X, name)
+        if X.indices.dtype != starts.dtype or not all(part.flags.c_contiguous for part in parts):
+            return type(X)(tuple(map(np.array, parts)), X.shape)
     return X
+
+
+def _check_range(indices: Array, size: int, X: Any, name: str) -> None:
+    if len(indices) and indices.view(f"u{indices.itemsize}").max() >= size:
+        bad = indices[(indices < 0) | (indices >= size)][0]
+        raise ValueError(
+            f"The sparse matrix {name} has the index {bad}, which is out of range for its shape {X.shape}."
+        )
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> Any:
@@ -55,7 +81,7 @@ def _frame_values(frame: pd.DataFrame, name: str) -> Any:
     kinds = list(frame.dtypes)
     if any(isinstance(kind, pd.SparseDtype) for kind in kinds):
         return frame
-    dtype = np.float32 if all(kind == _FLOAT32 for kind in kinds) else np.float64
+    dtype = np.float32 if all(kind == _FLOATS[1] for kind in kinds) else np.float64
     numeric = {
         column: kind.kind in "fiub" or (kind.kind == "O" and _holds_numbers(frame.iloc[:, i]))
         for i, (column, kind) in enumerate(zip(frame.columns, kinds, strict=True))
@@ -79,23 +105,6 @@ def _refuse_text(is_numeric: dict[Any, bool], name: str) -> None:
         raise ValueError(
             f"{name} has columns of text, dates or other values that are not numbers: "
             f"{others[:10]}. Encode them first, for example with OneHotEncoder."
-        )
-
-
-def _check_indices(X: Any, name: str) -> None:
-    """scikit-learn does not check these, and kernels would write out of bounds."""
-    outer, inner = X.shape if X.format == "csr" else X.shape[::-1]
-    starts, indices = X.indptr, X.indices
-    sound = len(starts) == outer + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
-    if not (sound and starts[-1] <= min(len(indices), len(X.data))):
-        raise ValueError(
-            f"The sparse matrix {name} is corrupt: its indptr does not match its entries."
-        )
-    used = indices[: starts[-1]]
-    if len(used) and used.view(f"u{used.itemsize}").max() >= inner:
-        bad = used[(used < 0) | (used >= inner)][0]
-        raise ValueError(
-            f"The sparse matrix {name} has the index {bad}, which is out of range for its shape {X.shape}."
         )
 
 
