@@ -23,7 +23,8 @@ if __name__ == "__main__":
             print(f"{model.n_iter_} iterations, converged: {model.converged_}")
             print(f"accuracy {model.score(features, target):.4f}")
             print(
-                f"mean chance of being late {model.predict_proba(features)[:, 1].mean().compute():.4f}"
+                "mean chance of being late "
+                f"{model.predict_proba(features)[:, 1].mean().compute():.4f}"
             )
 
     # The fitted model needs no Dask.

@@ -35,5 +35,6 @@ if __name__ == "__main__":
     labels, probabilities = session.run(None, {"X": X.astype(np.float32)})
     print(f"same labels: {(labels == model.predict(X)).all()}")
     print(
-        f"largest difference in probability: {abs(probabilities - model.predict_proba(X)).max():.1e}"
+        "largest difference in probability: "
+        f"{abs(probabilities - model.predict_proba(X)).max():.1e}"
     )

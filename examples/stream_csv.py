@@ -55,7 +55,8 @@ def demonstrate():
         model, rows = train(path, "price", checkpoint)
     full = GDLinearRegressor().fit(X, y)
     print(
-        f"Resumed, and saw {rows:,} rows: R2 {model.score(X, y):.6f}; a full fit has {full.score(X, y):.6f}"
+        f"Resumed, and saw {rows:,} rows: R2 {model.score(X, y):.6f}; a full fit has "
+        f"{full.score(X, y):.6f}"
     )
     display = LossCurveDisplay.from_estimator(model, name="each chunk, before it is learned")
     display.ax_.axhline(full.loss_curve_[-1], color="0.3", linestyle="--", label="a full fit")

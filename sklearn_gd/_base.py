@@ -66,10 +66,10 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of __init__, given as its locals."""
-        vars(self).update(item for item in arguments.items() if item[0] != "self")
+        self.__dict__.update(item for item in arguments.items() if item[0] != "self")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop("_plan", None)
+        self.__dict__.pop("_plan", None)
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -122,10 +122,10 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
 
     def _adopt(self, fitted: dict[str, Any]) -> None:
         """Become the result of a successful call, in one step."""
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         for name in _OPTIONAL:
             if name not in fitted:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
 
     def fit(
         self,

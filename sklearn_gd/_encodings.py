@@ -102,7 +102,8 @@ class LabelEncoding(NamedTuple):
         """Check classes to which no more will be added."""
         if self.n_columns < 2:
             raise ValueError(
-                f"A classifier needs at least 2 classes, but y has only 1 class: {self.classes.tolist()}."
+                "A classifier needs at least 2 classes, but y has only 1 class: "
+                f"{self.classes.tolist()}."
             )
         if self.labelled:
             targets.check_class_weight(settings.class_weight, self.classes)

@@ -84,7 +84,8 @@ class Objective:
         data = self.data if d else self.data.targets_only()
         weight, totals, products = data.total(
             tasks.loss_sums, probe, with_gradient, every=every, seed=seed,
-            effort=(k + 3) / 4 * (d + 8) / (self.data.n_features + 8), result_size=k * d * with_gradient,
+            effort=(k + 3) / 4 * (d + 8) / (self.data.n_features + 8),
+            result_size=k * d * with_gradient,
         )  # fmt: skip
         share = 1 / weight if weight else 0.0
         totals *= share

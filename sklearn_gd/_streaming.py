@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _curve
 from ._data import Block, InMemory
-from ._encodings import Encoding
+from ._encodings import Encoding, LabelEncoding
 from ._kernels.compiler import Array
 from ._objective import NotFiniteError, Outputs
 from ._settings import Settings
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
     """Learn from a chunk; the estimator changes in the last step only."""
-    own = vars(estimator)
+    own = estimator.__dict__
     state, plan = own.get("_state"), own.get("_plan")
     settings = plan.stream.settings if plan else estimator._settings(streaming=True)
     if state is None:
@@ -60,6 +60,8 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
         if not weight:
             return
     if encoding.n_columns != plan.encoding.n_columns:
+        assert isinstance(plan.encoding, LabelEncoding) and isinstance(encoding, LabelEncoding)
+        assert memory is not None
         old, plan = plan.encoding.positions(encoding), Plan.of(settings, encoding)
         model, memory = growth.grow(model, memory, old, plan.stream.outputs, settings.fit_intercept)
     elif encoding is not plan.encoding:

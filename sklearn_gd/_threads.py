@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -66,7 +65,9 @@ def thread_map(function: Callable[[Any], T], items: Sequence[Any], n_jobs: int |
         return [function(items[0])]
     process = _process(os.getpid())
     with process.lock:
-        n_threads = process.blas_threads() if n_jobs is None else effective_n_jobs(n_jobs)
+        n_threads = n_jobs or process.blas_threads()
+    if n_threads < 0:
+        n_threads += (os.cpu_count() or 1) + 1
     queue = collections.deque(enumerate(items))
     results: list[Any] = [None] * len(items)
 

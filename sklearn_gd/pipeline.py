@@ -82,7 +82,8 @@ class StreamingPipeline(Pipeline):
             name, parameter = key.split("__", 1) if "__" in key else (last, key)
             if name not in routed:
                 raise ValueError(
-                    f"{key!r} is for the step {name!r}, but the steps that learn are {list(routed)}."
+                    f"{key!r} is for the step {name!r}, but the steps that learn are "
+                    f"{list(routed)}."
                 )
             routed[name][parameter] = value
         if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0 and self.__sklearn_is_fitted__():

@@ -132,11 +132,16 @@ def test_extreme_scores_give_sound_probabilities():
 @pytest.mark.parametrize(
     "labels",
     [
-        np.array(["no", "yes"]), np.array([False, True]), np.array([2**60, 2**60 + 1]), pd.Series(["no", "yes"]),
-        pd.Series(["b", "a"], dtype="category"), pd.Series([7, -3], dtype="Int64"), pd.Series([True, False], dtype="boolean"),
+        np.array(["no", "yes"]),
+        np.array([False, True]),
+        np.array([2**60, 2**60 + 1]),
+        pd.Series(["no", "yes"]),
+        pd.Series(["b", "a"], dtype="category"),
+        pd.Series([7, -3], dtype="Int64"),
+        pd.Series([True, False], dtype="boolean"),
     ],
     ids=lambda labels: str(labels.dtype),
-)  # fmt: skip
+)
 def test_labels_come_back(method, n, labels):
     X, _ = base_data(n=n)
     X[:, 0] += 3 * np.sign(X[:, 0])

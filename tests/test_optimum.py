@@ -145,11 +145,17 @@ def test_iris_and_diabetes_match_scikit_learn(solver):
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
-        (C(), 2), (C(), 4), (C("hinge"), 2), (C("squared_hinge"), 3), (C(penalty="l1", alpha=3e-4), 2),
-        (R(alpha=1e-3), 2), (R(penalty="l1", alpha=1e-3), 2), (R(positive=True, alpha=1e-3), 2),
+        (C(), 2),
+        (C(), 4),
+        (C("hinge"), 2),
+        (C("squared_hinge"), 3),
+        (C(penalty="l1", alpha=3e-4), 2),
+        (R(alpha=1e-3), 2),
+        (R(penalty="l1", alpha=1e-3), 2),
+        (R(positive=True, alpha=1e-3), 2),
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_wide_sparse_data(model, n_classes):
     """Too wide for a curvature matrix. The oracle is the optimality condition or the dual."""
     rng = np.random.default_rng(0)

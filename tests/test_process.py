@@ -70,7 +70,8 @@ def test_parallel_grid_search_on_a_cold_cache(tmp_path):
         from sklearn.model_selection import GridSearchCV
         from support import R, base_data
         for n_jobs in (2, 1):
-            search = GridSearchCV(R(random_state=0, tol=None, max_iter=5), {"eta": [1e-3, 1e-2]}, n_jobs=n_jobs)
+            model = R(random_state=0, tol=None, max_iter=5)
+            search = GridSearchCV(model, {"eta": [1e-3, 1e-2]}, n_jobs=n_jobs)
             print(search.fit(*base_data()).cv_results_["mean_test_score"].tolist())
     """
     parallel, serial = run(script, NUMBA_CACHE_DIR=tmp_path).splitlines()
@@ -85,8 +86,9 @@ def test_kernels_stay_in_bounds(tmp_path):
         from sklearn_gd._kernels.passes import gather_rows
         from support import C, R, base_data
 
+        rest = np.ones((1, 3)), np.ones(1), np.ones((1, 4))
         try:
-            gather_rows("C_float64")(np.ones((2, 3)), np.array([2]), np.ones((1, 3)), np.ones(1), np.ones((1, 4)))
+            gather_rows("C_float64")(np.ones((2, 3)), np.array([2]), *rest)
         except IndexError:
             print("checking")
         X, y = base_data(C, n=267, d=11, n_classes=3)

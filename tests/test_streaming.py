@@ -223,11 +223,16 @@ def test_a_model_keeps_no_rows(Model, mode):
 @pytest.mark.parametrize(
     "params",
     [
-        {}, {"eta": "auto", "average": True}, {"learning_rate": "invscaling"}, {"average": 100}, {"penalty": "l1"},
-        {"penalty": "elasticnet", "average": True}, {"optimizer": "adam", "batch_size": 16},
+        {},
+        {"eta": "auto", "average": True},
+        {"learning_rate": "invscaling"},
+        {"average": 100},
+        {"penalty": "l1"},
+        {"penalty": "elasticnet", "average": True},
+        {"optimizer": "adam", "batch_size": 16},
     ],
     ids=str,
-)  # fmt: skip
+)
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_classic_sgd_ignores_how_rows_are_cut(params, form):
     X, y = base_data(d=6)

@@ -230,7 +230,7 @@ def test_lazy_plain_updates_equal_dense_ones(params):
 def test_lazy_updates_minimise_the_same_objective(optimizer, penalty):
     X, y = base_data(d=12)
     X = sparse.csr_array(X * (np.random.default_rng(0).random(X.shape) < 0.2))
-    eta = {"plain": 0.002, "adagrad": 0.1}.get(optimizer, 0.0002)
+    eta = {"plain": 0.002, "adagrad": 0.1, "adam": 0.001}.get(optimizer, 0.0002)
     model = R(
         optimizer=optimizer,
         eta=eta,

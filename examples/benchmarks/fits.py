@@ -114,16 +114,20 @@ def losses(quick):
     prices = scale(X), y / y.std()
     X, y = real_data.table("credit" if quick else "tv16")
     votes = scale(X), y
+    ridge = "huber", "epsilon_insensitive", "squared_epsilon_insensitive", "poisson", "gamma"
     cases = [
-        *((R(loss, alpha=1e-4), prices) for loss in ("huber", "epsilon_insensitive", "squared_epsilon_insensitive", "poisson", "gamma")),
+        *((R(loss, alpha=1e-4), prices) for loss in ridge),
         (R("quantile"), prices),
         (R(penalty="l1", alpha=1e-3), prices),
         (R(penalty="elasticnet", alpha=1e-3), prices),
         (R(positive=True), prices),
-        *((C(loss), votes) for loss in ("squared_error", "hinge", "squared_hinge", "modified_huber")),
+        *(
+            (C(loss), votes)
+            for loss in ("squared_error", "hinge", "squared_hinge", "modified_huber")
+        ),
         (C(penalty="l1", alpha=1e-3), votes),
         (C(penalty="elasticnet", alpha=1e-3), votes),
-    ]  # fmt: skip
+    ]
     if not quick:
         X, y = real_data.imdb()
         cases += [(C(loss), (X, y)) for loss in ("hinge", "squared_hinge")]

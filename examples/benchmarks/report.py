@@ -35,10 +35,11 @@ def line(result):
         cells = result.job, result.case, result.measured, result.target
     else:
         missed = result.target and result.ratio < result.target
+        target = f"{result.target:.2g}x{' **missed**' * bool(missed)}" if result.target else ""
         cells = (
             result.job, result.case, _timed(result.ours, result.our_gap), result.peer,
             _timed(result.theirs, result.their_gap), _time(result.floor),
-            f"{result.ratio:.3g}x", f"{result.target:.2g}x{' **missed**' * bool(missed)}" if result.target else "",
+            f"{result.ratio:.3g}x", target,
         )  # fmt: skip
     return "| " + " | ".join(cells) + " |"
 
@@ -73,7 +74,8 @@ def write(results, page: Path):
         page.read_text(encoding="utf-8").partition(_MARKER)[0] + _MARKER,
         "## Speed",
         f"Measured on {datetime.date.today()}: {cpuinfo.get_cpu_info()['brand_raw']}, "
-        f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, {versions}.",
+        f"{os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}, "
+        f"{versions}.",
         f"![Each job's speed relative to its fastest peer]({page.stem}.png)",
         _table(
             [

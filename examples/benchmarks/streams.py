@@ -60,7 +60,9 @@ def one_row(quick):
             ]
             yield Row("One-row predict", f"{name}, {form}", times[0], peer, times[1], target)
 
-    def learn_with_river(records=tuple(zip(frame.to_dict("records"), y.tolist(), strict=True))):
+    records = list(zip(frame.to_dict("records"), y.tolist(), strict=True))
+
+    def learn_with_river():
         model = river.linear_model.LinearRegression()
         for record, target in records:
             model.learn_one(record, target)

@@ -23,7 +23,6 @@ class Dataset(Protocol):
     n_features: int
     # The number of stored entries of X.
     size: int
-    n_jobs: int | None
 
     def total(
         self, task: Task, *arguments: Any, every: int = 1, seed: int = 0,

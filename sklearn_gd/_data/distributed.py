@@ -23,7 +23,8 @@ Partition = tuple[Any, Any, Any]
 def _partitions(collection: Any) -> list[Any]:
     """One Delayed for each block of whole rows."""
     if not isinstance(collection, da.Array):
-        return list(collection.to_delayed())
+        # A full optimisation would merge the partitions of X and of y differently.
+        return list(collection.simplify().to_delayed(optimize_graph=False))
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return list(whole_rows.to_delayed().ravel())
 
@@ -32,7 +33,7 @@ def _lengths(collection: Any) -> tuple[float, ...]:
     """The rows in each partition; NaN where that is unknown."""
     if isinstance(collection, da.Array):
         return collection.chunks[0]
-    return (math.nan,) * collection.npartitions
+    return (math.nan,) * collection.simplify().npartitions
 
 
 def _beside(lengths: tuple[float, ...], values: Any, name: str) -> list[Any]:
@@ -149,8 +150,6 @@ def _total(
 
 class DaskDataset:
     """See `Dataset`."""
-
-    n_jobs = None
 
     def __init__(
         self,

@@ -17,17 +17,18 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 # Full fastmath would let LLVM assume away the NaNs that reveal bad input.
-OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+OPTIONS: Any = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 # Helpers allocate nothing, so they can skip reference counting, which is atomic.
 # For the same reason they must never return an array.
-HELPER_OPTIONS = {**OPTIONS, "_nrt": False}
+HELPER_OPTIONS: Any = {**OPTIONS, "_nrt": False}
+INLINE_OPTIONS: Any = {**HELPER_OPTIONS, "forceinline": True}
 
 # Numba notices edits to a kernel's own file only, not to the helpers that it calls.
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in _SOURCES)).hexdigest()[:12]
 
 
-def _read_only(dtype: Any, ndim: int, order: str = "C") -> Any:
+def _read_only(dtype: Any, ndim: int, order: Any = "C") -> Any:
     """The array type that accepts both writable and read-only arguments."""
     return types.Array(dtype, ndim, order, readonly=True)
 
@@ -67,7 +68,7 @@ def routine(function: F) -> F:
 
 def inline(function: F) -> F:
     """Like `helper`, but always merged into the caller, so loops can vectorise."""
-    return register_jitable(**HELPER_OPTIONS, forceinline=True)(function)
+    return register_jitable(**INLINE_OPTIONS)(function)
 
 
 def kernel(factory: Function) -> Function:

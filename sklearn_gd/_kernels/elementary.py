@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from .compiler import HELPER_OPTIONS
+from .compiler import INLINE_OPTIONS
 
 # Reassociation would cancel the terms that carry the low bits.
-_exact = register_jitable(**{**HELPER_OPTIONS, "fastmath": {"contract"}}, forceinline=True)
+_exact = register_jitable(**{**INLINE_OPTIONS, "fastmath": {"contract"}})
 
 _LN2 = math.log(2)
 _LN2_HIGH = math.floor(_LN2 * 2**32) / 2**32

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .compiler import HELPER_OPTIONS, Array, Function, Rows, helper, inline
+from .compiler import INLINE_OPTIONS, Array, Function, Rows, helper, inline
 from .simd import LANES, fma, load, prefetch, splat, store, total
 
 # Signed indices make Numba test for negative ones, which stops vectorisation.
@@ -19,7 +19,7 @@ def by_layout(dense: Function, sparse: Function, fortran: Function | None = None
     def dispatch(X: Rows, *args: Any) -> Any:
         return (sparse if isinstance(X, tuple) else dense)(X, *args)
 
-    @overload(dispatch, strict=False, jit_options={**HELPER_OPTIONS, "forceinline": True})
+    @overload(dispatch, strict=False, jit_options=INLINE_OPTIONS)
     def select(X: Any, *args: Any) -> Function:
         if not isinstance(X, types.Array):
             return sparse

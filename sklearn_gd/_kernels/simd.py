@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from .compiler import HELPER_OPTIONS, Array, Function
+from .compiler import INLINE_OPTIONS, Array, Function
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -53,8 +53,7 @@ def _compiled_as(result: Any, generate: Function) -> Callable[[Function], Functi
             return emit(arguments)  # type: ignore[call-arg]
 
         body.__qualname__ = twin.__qualname__
-        options = {**HELPER_OPTIONS, "forceinline": True}
-        overload(twin, strict=False, jit_options=options)(lambda *kinds: body)
+        overload(twin, strict=False, jit_options=INLINE_OPTIONS)(lambda *kinds: body)
         return twin
 
     return register

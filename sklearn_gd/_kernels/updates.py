@@ -48,7 +48,7 @@ def _rule(
     first_bias: float, second_bias: float,
 ) -> float:  # fmt: skip
     """The step per unit of learning rate, for the gradient g of weight (c, j)."""
-    if rule == MOMENTUM or rule == NESTEROV:
+    if MOMENTUM <= rule <= NESTEROV:
         velocity = slots[FIRST, c, j] = inertia * slots[FIRST, c, j] + g
         return velocity if rule == MOMENTUM else g + inertia * velocity
     if rule == ADAGRAD:
@@ -63,7 +63,7 @@ def _rule(
 @inline
 def _gain(rule: int, slots: Array, c: int, j: int, inertia: float, second_bias: float) -> float:
     """How much further than the plain rule a steady gradient moves this weight."""
-    if rule == ADAGRAD or rule == ADAM:
+    if rule >= ADAGRAD:
         return 1 / (math.sqrt(slots[SECOND, c, j] / second_bias) + _EPSILON)
     return 1.0 if rule == PLAIN else 1 / (1 - inertia)
 

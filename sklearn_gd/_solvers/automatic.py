@@ -166,7 +166,7 @@ def _memory(
     gradient = np.where(x == 0, slack, -settings.l2 * x - settings.l1 * np.sign(x))
     gradient[:, -1] = 0.0
 
-    curvatures = [descent.measured for descent in descents]
+    curvatures = [descent.final_curvature() for descent in descents]
     parts = [own.blocks for own in curvatures if isinstance(own, Matrix)]
     if len(parts) == len(descents) and sum(part.size for part in parts) > online.MAX_FIT_ENTRIES:
         parts = [online.own_blocks(part, width) for part in parts]

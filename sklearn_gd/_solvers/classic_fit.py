@@ -133,12 +133,13 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
         or (settings.tol is None and not monitor.converged)
     ):
         return Outcome(model, monitor.converged, monitor.explain(), memory)
-    doubt = _doubt(run, model, baseline_loss, stalled or monitor.converged)
+    doubt = _doubt(run, model, baseline_loss, reference, stalled or monitor.converged)
     reason = (
         monitor.explain()
         if monitor.stopped_by and not stalled
         else (
-            f"the objective did not improve by tol for n_iter_no_change={settings.n_iter_no_change} iterations"
+            "the objective did not improve by tol for "
+            f"n_iter_no_change={settings.n_iter_no_change} iterations"
         )
     )
     converged = (stalled or monitor.converged) and not doubt
@@ -149,7 +150,7 @@ def _monotone(values: list[float], sign: int) -> bool:
     return bool((sign * np.diff(values) >= 0).all())
 
 
-def _doubt(run: _Run, model: Array, baseline_loss: float, settled: bool) -> str:
+def _doubt(run: _Run, model: Array, baseline_loss: float, reference: float, settled: bool) -> str:
     """Why the model is not to be trusted, with the likely cure; empty if it is."""
     settings, value = run.settings, run.values[-1]
     if settings.loss_name == "perceptron":
@@ -172,7 +173,7 @@ def _doubt(run: _Run, model: Array, baseline_loss: float, settled: bool) -> str:
     automatic.fit(check, model, 0, monitor)
     reachable = min(min(row[0] for row in monitor.history), baseline_loss)
     excess = value - reachable
-    if excess > 0.25 * (baseline_loss - reachable) + 1e-3 * reachable + 1e-6 * run.values[0]:
+    if excess > 0.25 * (baseline_loss - reachable) + 1e-3 * reachable + 1e-12 * reference:
         worse = " (worse than predicting a constant)" if value > baseline_loss else ""
         return f"it is {value:.4g}{worse} where {reachable:.4g} is within reach: {cure}"
     return ""

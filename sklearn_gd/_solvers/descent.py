@@ -19,6 +19,8 @@ from .curvature import Diagonal, Matrix
 from .terrain import DIAGONAL, FULL, Terrain
 
 _MEMORY = 10
+# A tail this small hides nothing, yet keeps steps finite when no row is on a curved piece.
+_NO_TAIL = 1e-12
 
 
 class Reading(NamedTuple):
@@ -62,6 +64,7 @@ class Descent:
         self.baseline_loss, self.reach = math.inf, 1.0
         self.gains: list[float] = []
         self.curvature: Diagonal | Matrix
+        self.measured: Diagonal | Matrix | None = None
         self.here: Point
 
     def calibrate(self, loss: float, squared_slope: float) -> None:
@@ -112,6 +115,13 @@ class Descent:
                 self._restart()
             elif self._wants_refresh():
                 self._refresh()
+
+    def final_curvature(self) -> Diagonal | Matrix:
+        """The latest curvature that is not whitened, for a stream to carry on from."""
+        if self.measured is None:
+            self._refresh()
+        assert self.measured is not None
+        return self.measured
 
     def _evaluate(self, x: Array) -> Generator[Array, Reading, Point]:
         reading = yield x
@@ -273,7 +283,9 @@ class Descent:
         self.previous_tail = self.measured_tail
         if self.settings.loss.piecewise and self.kind == FULL:
             tail = self.shape[TAIL]
-            self.shape[TAIL] = tail / 3 if self.step_size >= 1 else min(max(3 * tail, 1e-3), 1.0)
+            self.shape[TAIL] = (
+                max(tail / 3, _NO_TAIL) if self.step_size >= 1 else min(max(3 * tail, 1e-3), 1.0)
+            )
         self.doubtful |= self.step_size < 1 or self.age > 6
         self.drop += self.here.value - point.value
         self.here, self.x = point, point.x
@@ -289,7 +301,7 @@ class Descent:
         if self.kind == FULL or not np.vdot(slope, slope) <= 8 * self.settings.l2 * amount:
             return False
         # The intercepts have no L2 term, only the curvature of the loss.
-        mass = self.measured.diagonal(self.terrain.width)[:, -1]
+        mass = self.curvature.diagonal(self.terrain.width)[:, -1]
         return bool((slope[:, -1] ** 2 / (mass + 1e-300)).sum() <= amount / 10)
 
     def _stagnant(self, amount: float, patience: int) -> bool:
@@ -330,8 +342,8 @@ class Descent:
         if self.kind != FULL:
             self.kind = FULL if FULL in terrain.kinds else self.kind
             return self.kind == FULL
-        if loss.piecewise and (self.measured_tail or self.age):
-            self.shape[TAIL] = 0.0
+        if loss.piecewise and (self.measured_tail > _NO_TAIL or self.age):
+            self.shape[TAIL] = _NO_TAIL
             return True
         # Curvature can fall as fast as J does, so an old one understates the gap.
         if (
@@ -365,7 +377,7 @@ class Descent:
             return (
                 len(self.gains) > 1
                 and self.gains[-2] <= target
-                and not self.previous_tail
+                and self.previous_tail <= _NO_TAIL
                 and (sudden or gain <= 1e-4 * target)
             )
         return loss.quadratic or sudden or gain <= 1e-4 * target

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._data import InMemory, tasks
 from .._kernels import dual
-from .._kernels.losses import SMOOTHING
 from . import classic
 from .descent import Descent, Steps
 from .terrain import DIAGONAL, Terrain
@@ -29,12 +28,9 @@ class DualAscent(Descent):
 
     def run(self, every: int) -> Steps:
         if every == 1:
-            smoothing, self.shape[SMOOTHING], self.every = self.shape[SMOOTHING], 0.0, 1
+            self.every = every
             yield from self._ascend()
-            self.shape[SMOOTHING] = smoothing
-        if self.converged:
-            self._restart()  # A later stream needs the curvature.
-        else:
+        if not self.converged:
             yield from super().run(every)
         return None
 
@@ -66,7 +62,8 @@ class DualAscent(Descent):
                 [own[: sweep(*fixed, own, seed, bias, duals, model)] for own in pieces]
             )
 
-        self.here, gaps = (yield from self._evaluate(self.x)), []
+        self.here = yield from self._evaluate(self.x)
+        gaps: list[float] = []
         while len(gaps) <= _PATIENCE or gaps[-1] < gaps[-1 - _PATIENCE] / 2:
             # One sweep over all the rows, then as much work again on those that moved.
             active, budget = visit(order), 2 * len(order)

@@ -66,9 +66,9 @@ class Monitor:
         model = current() if self.watched or settings.record_path else np.empty(0)
         held_out = self._validate(model) if self.validation else math.nan
         seconds = time.perf_counter() - self._start
-        if settings.atol and history and history[-1][2] == rows:
-            if abs(history[-1][0] - objective) < settings.atol:
-                self.stopped_by = "atol"
+        comparable = history and history[-1][2] == rows  # J on another sample is not.
+        if comparable and abs(history[-1][0] - objective) < settings.atol:
+            self.stopped_by = "atol"
         history.append((objective, step_size, rows, held_out, seconds))
         if settings.record_path:
             self.path.append(model)

@@ -70,7 +70,8 @@ def _check_range(indices: Array, size: int, X: Any, name: str) -> None:
     if len(indices) and indices.view(f"u{indices.itemsize}").max() >= size:
         bad = indices[(indices < 0) | (indices >= size)][0]
         raise ValueError(
-            f"The sparse matrix {name} has the index {bad}, which is out of range for its shape {X.shape}."
+            f"The sparse matrix {name} has the index {bad}, which is out of range for its shape "
+            f"{X.shape}."
         )
 
 
@@ -140,7 +141,8 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
         raise ValueError(
-            f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows: expected ({n_rows},)."
+            f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows: expected "
+            f"({n_rows},)."
         )
     if n_rows and not 0 <= weights.min() <= weights.max() < np.inf:
         row = np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[0]
@@ -161,11 +163,13 @@ def as_targets(y: Any, n_rows: int) -> Array:
         )
     if y.ndim not in (1, 2) or (y.ndim == 2 and not y.shape[1]):
         raise ValueError(
-            f"y must have one value or one row of values for each row of X. Got the shape {y.shape}."
+            "y must have one value or one row of values for each row of X. Got the shape "
+            f"{y.shape}."
         )
     if len(y) != n_rows:
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and y has {len(y)}."
         )
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
@@ -190,7 +194,8 @@ def refuse_not_finite(data: Any, names: Any, name: str = "X") -> None:
         where = f"column {column}" if names is None else f"column {names[column]!r}"
         if np.isnan(value):
             raise ValueError(
-                f"Input {name} contains NaN in {where}. Drop those rows, or fill them in, for example with SimpleImputer."
+                f"Input {name} contains NaN in {where}. Drop those rows, or fill them in, for "
+                "example with SimpleImputer."
             ) from None
         raise ValueError(f"Input {name} contains infinity in {where}.") from None
 

@@ -58,7 +58,8 @@ def as_labels(y: Array, warn: bool = True) -> Array:
         _refuse_missing(y)
         if len(others := y[(y != 0) & (y != 1)]):
             raise ValueError(
-                f"A y with several columns must be multilabel, with only 0 and 1; it holds {others[:1].tolist()[0]!r}. "
+                "A y with several columns must be multilabel, with only 0 and 1; it holds "
+                f"{others[:1].tolist()[0]!r}. "
                 "For several multiclass targets, use MultiOutputClassifier."
             )
     return y
