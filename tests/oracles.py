@@ -188,13 +188,19 @@ def gap(model, X, y, weights=None):
     return Problem(model, X, y, weights).gap(model)
 
 
-def newton_cholesky_gap(model, X, y):
-    """The gap to scikit-learn's exact solver of the logistic loss."""
+def logistic_gap(model, X, y):
+    """The gap to scikit-learn's Newton solver, started from the model where it fails alone."""
+    problem = Problem(model, X, y)
+    found = problem.value(model.coef_, model.intercept_)
     exact = LogisticRegression(
-        C=1 / (model.alpha * len(y)), solver="newton-cholesky", tol=1e-12, max_iter=200
+        C=1 / (model.alpha * len(y)), solver="newton-cholesky", tol=1e-12, warm_start=True
     )
     with warnings.catch_warnings(action="ignore"):
-        exact.fit(X, y)
-    problem = Problem(model, X, y)
-    best = problem.value(exact.coef_, exact.intercept_)
-    return problem.value(model.coef_, model.intercept_) / best - 1
+        if problem.value(exact.fit(X, y).coef_, exact.intercept_) > found * (1 + 1e-9):
+            exact.coef_, exact.intercept_ = model.coef_.copy(), model.intercept_.copy()
+            exact.fit(X, y)
+    # Wherever it started, a zero gradient makes it the optimum.
+    slopes = problem.terms(X @ exact.coef_.T + exact.intercept_)[1]
+    gradient = slopes.T @ X / len(y) + model.alpha * exact.coef_
+    assert abs(gradient / np.sqrt((X**2).mean(axis=0) + 1e-300)).max() < 1e-7
+    return found / problem.value(exact.coef_, exact.intercept_) - 1

@@ -90,7 +90,7 @@ def test_predictions_are_lazy(Model):
 
 
 def test_sgd_samples_from_every_partition_on_local_threads():
-    X, y = base_data(C, n=120_000, d=30)
+    X, y = base_data(C, n=240_000, d=30)
     X, y = X[np.argsort(y)], np.sort(y)
     with dask.config.set(scheduler="threads"):
         model = C(record_path=True).fit(*spread(X, y, chunks=10_000))

@@ -12,7 +12,7 @@ from oracles import (
     REGRESSION_LOSSES,
     Problem,
     gap,
-    newton_cholesky_gap,
+    logistic_gap,
 )
 from scipy import sparse
 from sklearn import linear_model as sk
@@ -43,7 +43,7 @@ def test_defaults_reach_the_optimum_on_every_table(name):
     assert all(model.converged_ for model in models)
     problem = Problem(models[0], X, y)
     worst = max(models, key=lambda model: problem.value(model.coef_, model.intercept_))
-    assert (gap if Model is R else newton_cholesky_gap)(worst, X, y) <= 1e-6
+    assert (gap if Model is R else logistic_gap)(worst, X, y) <= 1e-6
 
 
 @pytest.mark.parametrize(("Model", "loss"), ALL_LOSSES)

@@ -29,7 +29,7 @@ def logistic(X, n_classes, alpha=1e-4):
         return lambda tol: library.LogisticRegression(C=C, solver=name, tol=tol, max_iter=max_iter)
 
     exact, iterative = {}, {"lbfgs": solver("lbfgs"), "intelex lbfgs": solver("lbfgs", intel)}
-    iterative["newton-cg"] = solver("newton-cg", max_iter=100)
+    iterative["newton-cg"] = solver("newton-cg")
     if dense and d * n_classes < 3000:
         exact["newton-cholesky"] = solver("newton-cholesky", max_iter=100)
     if n_classes == 2:

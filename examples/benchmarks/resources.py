@@ -98,9 +98,8 @@ def growth(quick):
     if quick:
         return
     cases = {
-        "100,000 rows x 50": lambda: synthetic(100_000, 50)[::2],
-        "1,000,000 rows x 50": lambda: synthetic(1_000_000, 50)[::2],
-        "10,000,000 rows x 50": lambda: synthetic(10_000_000, 50)[::2],
+        "500,000 rows x 50": lambda: synthetic(500_000, 50)[::2],
+        "5,000,000 rows x 50": lambda: synthetic(5_000_000, 50)[::2],
         "100,000 rows, 2^20 hashed columns": lambda: _hashed(100_000, 2**20),
         "100,000 rows, 2^24 hashed columns": lambda: _hashed(100_000, 2**24),
         "50,000 x 50, 100 classes": lambda: synthetic(50_000, 50, n_classes=100)[::2],
@@ -109,8 +108,12 @@ def growth(quick):
     for case, make in cases.items():
         X, y = make()
         model = GDLinearClassifier()
-        peak, start = _peak(lambda m=model, X=X, y=y: m.fit(X, y)), time.perf_counter()
+        model.fit(X[:2000], y[:2000] % 3)  # Compiles the kernels.
+        tracemalloc.start()
+        start = time.perf_counter()
         model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
         measured = f"{time.perf_counter() - start:.3g} s, {peak / 1e6:.0f} MB extra"
         yield Figure(
             "Growth of a default fit",

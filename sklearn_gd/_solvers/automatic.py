@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._data import Block
+from .._data import Block, InMemory
 from .._kernels import stream
 from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
@@ -17,8 +17,6 @@ from .curvature import Matrix
 from .descent import Descent, Reading
 from .monitor import Monitor, Outcome
 from .terrain import Terrain
-
-_GROWTH = 4
 
 
 def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) -> Outcome:
@@ -104,8 +102,10 @@ def _samples(terrain: Terrain) -> list[int]:
     smallest = max(4000, 15 * terrain.width, 2e5 / terrain.width, 200 * terrain.group)
     if terrain.settings.loss.quadratic and terrain.sample_rate(terrain.kinds[-1], 1) == 1:
         return samples  # One step on all the rows is exact.
-    while terrain.settings.solver == "sgd" and rows / (samples[0] * _GROWTH) >= smallest:
-        samples.insert(0, samples[0] * _GROWTH)
+    # A sample of a distributed data set costs a whole round trip, so there are fewer.
+    growth = 4 if isinstance(terrain.objective.data, InMemory) else 32
+    while terrain.settings.solver == "sgd" and rows / (samples[0] * growth) >= smallest:
+        samples.insert(0, samples[0] * growth)
     return samples
 
 
