@@ -181,6 +181,7 @@ FORMS = {
     "fortran": np.asfortranarray,
     "strided": lambda X: X.repeat(2, axis=1)[:, ::2],
     "reversed": lambda X: X[::-1].copy()[::-1],
+    "unaligned": lambda X: np.frombuffer(b"-" + X.tobytes(), offset=1).reshape(X.shape),
     "big-endian": lambda X: X.astype(">f8"),
     "list": np.ndarray.tolist,
     "integers": lambda X: X.astype(np.int16),

@@ -39,17 +39,26 @@ entry = by_layout(
 )
 
 
+# These two end with single numbers: a masked store would stall the next row's load.
 def _dense_dot(X: Rows, i: int, weights: Array, c: int) -> float:
-    d, sums = X.shape[1], splat(0.0)
-    for j in range(0, d, LANES):
-        sums = fma(load(X, i, j, d - j), load(weights, c, j, d - j), sums)
-    return total(sums)
+    d, even, odd, rest = X.shape[1], splat(0.0), splat(0.0), 0.0
+    whole = d & -LANES
+    for j in range(0, whole, LANES):
+        even, odd = odd, fma(load(X, i, j, LANES), load(weights, c, j, LANES), even)
+    for q in range(LANES - 1):
+        if whole + q < d:
+            rest += X[i, unsigned(whole + q)] * weights[c, unsigned(whole + q)]
+    return total(fma(splat(1.0), even, odd)) + rest
 
 
 def _dense_axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
     d, factors = X.shape[1], splat(factor)
-    for j in range(0, d, LANES):
-        store(out, c, j, d - j, fma(factors, load(X, i, j, d - j), load(out, c, j, d - j)))
+    whole = d & -LANES
+    for j in range(0, whole, LANES):
+        store(out, c, j, LANES, fma(factors, load(X, i, j, LANES), load(out, c, j, LANES)))
+    for q in range(LANES - 1):
+        if whole + q < d:
+            out[c, unsigned(whole + q)] += factor * X[i, unsigned(whole + q)]
 
 
 def _sparse_dot(X: Rows, i: int, weights: Array, c: int) -> float:

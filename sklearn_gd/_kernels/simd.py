@@ -89,10 +89,10 @@ def _load(context: Any, builder: Any, kinds: Any, array: Any, i: Any, j: Any, co
     # Some processors have no masked load, so whole vectors do without one.
     with builder.if_else(full) as (whole, partial):
         with whole:
-            builder.store(builder.load(pointer, align=4), slot)
+            builder.store(builder.load(pointer, align=1), slot)
         with partial:
             name = f"llvm.masked.load.v{LANES}f{bits}.p0"
-            builder.store(_call(builder, name, vector, pointer, _I32(4), mask, vector(None)), slot)
+            builder.store(_call(builder, name, vector, pointer, _I32(1), mask, vector(None)), slot)
     return builder.load(slot) if bits == 64 else builder.fpext(builder.load(slot), _VECTOR)
 
 

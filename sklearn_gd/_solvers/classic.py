@@ -39,6 +39,16 @@ def _options(settings: Settings) -> Array:
     return np.array(numbers, np.float64)
 
 
+def _aligned_zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, if there are enough of them for that to matter."""
+    size = math.prod(shape)
+    if size < 64:
+        return np.zeros(shape)
+    spare = np.zeros(size + 7)
+    start = -spare.ctypes.data // 8 % 8
+    return spare[start : start + size].reshape(shape)
+
+
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
@@ -54,7 +64,7 @@ class Stepper:
             return
         k, width = model.shape
         extra = 0 if self.direct else width
-        slots = np.zeros((1 if self.direct else updates.PAID + 1, k, width))
+        slots = _aligned_zeros(1 if self.direct else updates.PAID + 1, k, width)
         slots[updates.WEIGHT] = model
         clock = np.zeros(updates.TOUCHED + 1)
         clock[updates.SCALE] = 1.0

@@ -66,7 +66,9 @@ class Terrain:
             return 2 * self.iteration_cost(every)
         rows = self.sample_rate(kind, every) * self.objective.targets[1] / every
         factorising = self._row_cost(kind) * (self.group if kind == FULL else 1) * self.width / 2
-        return self._pass_cost / every + rows * self._row_cost(kind) + factorising
+        # Each class's block is sampled on its own, in each piece of the rows.
+        calls = (kind == BLOCKS) * self.group**2 * self.objective.data.n_rows / every / 2**19
+        return 1e6 * calls + self._pass_cost / every + rows * self._row_cost(kind) + factorising
 
     def first_kind(self) -> int:
         budget = max(40 * self.iteration_cost(1), 5e8)

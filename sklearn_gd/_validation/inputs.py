@@ -28,8 +28,7 @@ def as_matrix(X: Any, name: str = "X", min_rows: int = 1) -> Any:
         X = _converted(X, name, min_rows)
         if sparse.issparse(X):
             return X
-    flags = X.flags
-    return X if flags.aligned and flags.forc else np.array(X, order="K")
+    return X if X.flags.forc else np.array(X, order="K")
 
 
 def _converted(X: Any, name: str, min_rows: int) -> Any:
