@@ -13,9 +13,10 @@ from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
 from .._threads import serial_blas
 from . import dual, online
-from .curvature import Matrix
-from .descent import Descent, Reading
+from .curvature import Matrix, own_blocks
+from .descent import Descent
 from .monitor import Monitor, Outcome
+from .search import Reading
 from .terrain import Terrain
 
 
@@ -168,10 +169,10 @@ def _memory(
 
     curvatures = [descent.final_curvature() for descent in descents]
     parts = [own.blocks for own in curvatures if isinstance(own, Matrix)]
-    if len(parts) == len(descents) and sum(part.size for part in parts) > online.MAX_FIT_ENTRIES:
-        parts = [online.own_blocks(part, width) for part in parts]
-    if len(parts) < len(descents) or sum(part.size for part in parts) > online.MAX_FIT_ENTRIES:
+    if len(parts) < len(descents) or len(x) * width**2 > online.MAX_FIT_ENTRIES:
         parts = [own.diagonal(width) for own in curvatures]
+    elif sum(part.size for part in parts) > online.MAX_FIT_ENTRIES:
+        parts = [own_blocks(part, width) for part in parts]
     tally = np.zeros(stream.LEVELS + 2 * len(x))
     tally[[stream.WEIGHT, stream.COUNT, stream.FITTED]] = weight, count, 1
     for i, descent in enumerate(descents):

@@ -108,42 +108,38 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
         step = rate / (len(run.values) * steps_per_epoch) ** settings.power_t
         if monitor.record(value, step, rows, model.view) or stalled:
             break
-    growing = len(run.values) > 2 and value > reference and _monotone(run.values[-6:], 1)
-    if (
-        can_explode
-        and reference
-        and (value > _ENDED_HIGH * reference or (growing and not run.block))
-    ):
+    growing = not run.block and len(run.values) > 2 and _monotone(run.values[-6:], 1)
+    if can_explode and value > (1 if growing else _ENDED_HIGH) * reference > 0:
         rates.diverged(objective, run.block, rate, value)
+    converged, reason = _verdict(run, model, stalled, baseline_loss, reference)
+    return Outcome(model, converged, reason, _memory(run, model, seed, reference))
 
+
+def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_stream.Memory:
+    settings, weight = run.settings, float(run.objective.targets[0])
     memory = classic_stream.begin(run.seed.item() if settings.shuffle else seed)
-    weight = float(objective.targets[0])
-    memory.update(
-        calls=len(run.values), weight=weight, count=int(run.n_rows), scale=float(reference * weight)
-    )
-    memory["eta"] = math.inf if settings.eta else run.eta
-    classic_stream.remember(memory, run.stepper, model)
+    memory.update(calls=len(run.values), weight=weight, count=int(run.n_rows))
+    memory.update(scale=float(reference * weight), eta=math.inf if settings.eta else run.eta)
+    return classic_stream.remember(memory, run.stepper, model)
+
+
+def _verdict(
+    run: _Run, model: Array, stalled: bool, baseline_loss: float, reference: float
+) -> tuple[bool, str]:
+    """Whether the fit converged, and why it stopped."""
+    monitor, settings = run.monitor, run.settings
     # A validation loss that still falls was stopped by tol, not by overfitting.
-    overfitting = (
-        monitor.stopped_by == "early_stopping" and monitor.history[-1][3] > monitor.best_loss
-    )
-    if (
-        monitor.stopped_by == "callback"
-        or overfitting
-        or (settings.tol is None and not monitor.converged)
-    ):
-        return Outcome(model, monitor.converged, monitor.explain(), memory)
-    doubt = _doubt(run, model, baseline_loss, reference, stalled or monitor.converged)
+    overfitting = monitor.best_model is not None and monitor.history[-1][3] > monitor.best_loss
+    deliberate = monitor.stopped_by == "callback" or (monitor.converged and overfitting)
+    if deliberate or (settings.tol is None and not monitor.converged):
+        return monitor.converged, monitor.explain()
+    patience = f"n_iter_no_change={settings.n_iter_no_change} iterations"
     reason = (
-        monitor.explain()
-        if monitor.stopped_by and not stalled
-        else (
-            "the objective did not improve by tol for "
-            f"n_iter_no_change={settings.n_iter_no_change} iterations"
-        )
+        f"the objective did not improve by tol for {patience}" if stalled else monitor.explain()
     )
-    converged = (stalled or monitor.converged) and not doubt
-    return Outcome(model, converged, f"{reason}, and {doubt}" if doubt else reason, memory)
+    settled = stalled or monitor.converged
+    doubt = _doubt(run, model, baseline_loss, reference, settled)
+    return settled and not doubt, f"{reason}, and {doubt}" if doubt else reason
 
 
 def _monotone(values: list[float], sign: int) -> bool:

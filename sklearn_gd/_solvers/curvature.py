@@ -11,6 +11,13 @@ from .._kernels.compiler import Array
 from .._kernels.quadratic import sparse_minimum
 
 
+def own_blocks(hessian: Array, width: int) -> Array:
+    """Each output's own block of a stack of curvature matrices."""
+    count = hessian.shape[1] // width
+    parts = hessian.reshape(len(hessian), count, width, count, width)
+    return np.einsum("bcicj->bcij", parts).reshape(-1, width, width).copy()
+
+
 class Diagonal:
     """One number per weight, about the curvature-weighted mean of its column."""
 
@@ -70,6 +77,7 @@ class Matrix:
             self.extra = np.full((count, size), 1e-14 * diagonal.max())
         diagonal += self.extra
         self._factors: list[Array] = []
+        self._whitening: Array | None = None
 
     def diagonal(self, width: int) -> Array:
         """The curvature of the loss along each weight."""
@@ -110,7 +118,7 @@ class Matrix:
             matrix += np.outer(change, change / found) - np.outer(image, image / expected)
             self._factors = []
 
-    def hides(self, gradient: Array, resolution: Array, amount: float) -> bool:
+    def hides(self, gradient: Array, resolution: float, amount: float) -> bool:
         """Whether directions that the damping masks could hold `amount` of decrease.
 
         Repeated solves filter out all other directions. What is left is priced at the
@@ -124,12 +132,10 @@ class Matrix:
                 return False
         return True
 
-    def whitening(self, width: int) -> Array:
-        """A basis of the columns in which the curvature is close to the identity."""
-        own = [
-            block[corner : corner + width, corner : corner + width]
-            for block in self.damped
-            for corner in range(0, len(block), width)
-        ]
-        factor = Matrix(np.mean(own, axis=0)[None], np.zeros(width), 0.0).factors[0]
-        return np.ascontiguousarray(np.triu(lapack.dtrtri(factor)[0]))
+    def whitening(self, live: Array) -> Array:
+        """A basis of the live columns in which the curvature is close to the identity."""
+        if self._whitening is None:
+            mean = own_blocks(self.damped, len(live)).mean(axis=0, keepdims=True)
+            factor = Matrix(mean, np.zeros(len(live)), 0.0).factors[0]
+            self._whitening = np.triu(lapack.dtrtri(factor)[0]) * live[:, None]
+        return self._whitening

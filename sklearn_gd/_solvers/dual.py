@@ -8,8 +8,9 @@ import numpy as np
 
 from .._data import InMemory, tasks
 from .._kernels import dual
-from . import classic
-from .descent import Descent, Steps
+from .._kernels.compiler import Array
+from . import classic, trust
+from .descent import Descent, Run
 from .terrain import DIAGONAL, Terrain
 
 # The ascent hands over to gradient steps if this many rounds do not halve its gap.
@@ -26,15 +27,14 @@ def suits(terrain: Terrain) -> bool:
 class DualAscent(Descent):
     """Dual coordinate ascent, then the usual descent if badly scaled columns defeat it."""
 
-    def run(self, every: int) -> Steps:
+    def run(self, every: int) -> Run:
         if every == 1:
             self.every = every
             yield from self._ascend()
         if not self.converged:
             yield from super().run(every)
-        return None
 
-    def _ascend(self) -> Steps:
+    def _ascend(self) -> Run:
         terrain, l2 = self.terrain, self.settings.l2
         block, rows = classic.row_major(terrain.objective), np.arange(terrain.objective.data.n_rows)
         shares = block.weights_of(rows) / terrain.objective.targets[0]
@@ -56,7 +56,7 @@ class DualAscent(Descent):
         fixed = block.rows, block.y, block.labelled, self.columns[0], terrain.objective.shape
         length = max(2**26 * block.n_rows // (block.size + 1), 1)  # Short enough for Ctrl-C.
 
-        def visit(part: np.ndarray) -> np.ndarray:
+        def visit(part: Array) -> Array:
             pieces = [part[start : start + length] for start in range(0, len(part), length)]
             return np.concatenate(
                 [own[: sweep(*fixed, own, seed, bias, duals, model)] for own in pieces]
@@ -80,8 +80,7 @@ class DualAscent(Descent):
             bound = imbalance * model[0, -1] - shares @ duals[:, dual.CONJUGATE]
             bound -= 0.5 * l2 * np.vdot(model[0, :-1], model[0, :-1])
             gaps.append(abs(self.here.objective - bound) + bias * imbalance**2 / l2)
-            if gaps[-1] <= self._target():
+            if gaps[-1] <= trust.target(self):
                 self.converged = True
                 break
             model[0, -1] -= bias * imbalance / l2
-        return None

@@ -6,7 +6,8 @@ from .._kernels import stream, stream_diagonal
 from .._kernels.compiler import Array
 from .._objective import Outputs
 from . import replay
-from .online import Memory, block_size, from_fit, own_blocks
+from .curvature import own_blocks
+from .online import Memory, block_size, from_fit
 
 
 def grow(

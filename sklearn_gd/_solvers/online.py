@@ -24,6 +24,7 @@ from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from .._threads import serial_blas
 from . import replay
+from .curvature import own_blocks
 
 Memory = dict[str, Any]
 
@@ -41,13 +42,6 @@ def block_size(k: int, width: int, group: int) -> int:
     if group > 1 and k * width <= _MAX_COUPLED:
         return k * width
     return width if width <= _MAX_WIDTH and k * width**2 <= _MAX_ENTRIES else 0
-
-
-def own_blocks(hessian: Array, width: int) -> Array:
-    """Each output's own block of a stack of curvature matrices."""
-    count = hessian.shape[1] // width
-    parts = hessian.reshape(len(hessian), count, width, count, width)
-    return np.einsum("bcicj->bcij", parts).reshape(-1, width, width).copy()
 
 
 def _empty(k: int, width: int, size: int) -> Memory:

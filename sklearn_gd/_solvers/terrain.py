@@ -1,5 +1,7 @@
 """What a descent knows of its problem: coordinates, curvature and what each costs."""
 
+from typing import Any
+
 import numpy as np
 
 from .._data import gram, tasks
@@ -34,7 +36,11 @@ class Terrain:
         self.magnitude = np.sqrt(self.spread + np.append(self.centre, 0.0) ** 2)
         self.penalised = np.ones((self.group, self.width))
         self.penalised[:, -1] = 0.0
-        self.l2 = settings.l2 * self.penalised
+        self.l1, self.l2 = settings.l1 * self.penalised, settings.l2 * self.penalised
+        self.signed = settings.positive * self.penalised
+        k = len(objective.outputs.columns)
+        # The length of the L-BFGS memory.
+        self.n_pairs = 10 if k * self.width <= 2**23 else 3
 
         data = objective.data
         per_entry = (6 + 2 * self.group) * (1 if data.size == data.n_rows * data.n_features else 3)
@@ -42,9 +48,12 @@ class Terrain:
         self.kinds = [DIAGONAL]
         if self.group > 1 and not self.constrained and self.group * self.width**2 <= _MAX_ENTRIES:
             self.kinds.append(BLOCKS)
-        if (self.group * self.width) ** 2 <= _MAX_ENTRIES:
+        # The curvature of a quadratic is the same at every point, and for every output.
+        self._shared: dict[tuple[Any, ...], Matrix] = {}
+        self._shareable = settings.loss.quadratic and not self.constrained
+        size, copies = self.group * self.width, 1 if self._shareable else k // self.group
+        if size**2 <= _MAX_ENTRIES and copies * size**2 <= 4 * _MAX_ENTRIES:
             self.kinds.append(FULL)
-        self._shared: dict[tuple[int, int, bool], Array] = {}
 
     def iteration_cost(self, every: int) -> float:
         return self._pass_cost / every + 400 * self.group * self.width + _ITERATION_OVERHEAD
@@ -74,10 +83,10 @@ class Terrain:
         budget = max(40 * self.iteration_cost(1), 5e8)
         return max(kind for kind in self.kinds if not kind or self.refresh_cost(kind, 1) <= budget)
 
-    def resolution(self) -> Array:
+    def resolution(self) -> float:
         """The least curvature, as a share of the diagonal, that rounding lets us see."""
         offset = self.magnitude**2 / np.where(self.live, self.spread, np.inf)
-        return 1e-21 * max(float(offset.max()), 1.0) * np.ones(self.width)
+        return 1e-21 * max(float(offset.max()), 1.0)
 
     def _stiffen_common_shift(self, matrix: Array) -> None:
         """Give curvature to moving all classes alike, which the softmax cannot feel.
@@ -106,37 +115,38 @@ class Terrain:
                 settings.fit_intercept,
             )  # fmt: skip
 
+        key = every, exact, basis is None
+        if key in self._shared:
+            return self._shared[key]
         rate = 1.0 if exact else self.sample_rate(kind, every)
-        # The curvature of a quadratic is the same at every point, and for every output.
-        key, shareable = (kind, every, rate == 1), settings.loss.quadratic and basis is None
-        blocks = self._shared.get(key) if shareable else None
-        if blocks is None:
-            coupled = kind == FULL and self.group > 1
-            rough = (
-                kind == BLOCKS
-                and rate < 1
-                and self.spread[self.live].min() > 1e-12
-                and self.spread.max() < 1e12
-            )
-            dtype = np.float32 if rough else np.float64
-            plan = gram.GramPlan(self.centre, self._precision, rate, coupled, basis, dtype)
-            row_effort = rate * self._row_cost(kind) * data.n_rows / (data.size + 8 * data.n_rows)
-            (blocks,) = data.total(
-                gram.gram_sums, probe, plan, every=every, seed=self.seed,
-                effort=2 + row_effort / 8,
-                result_size=size * (size if coupled else self.width),
-            )  # fmt: skip
-            blocks = np.multiply(blocks, share, dtype=np.float64)
-            if coupled:
-                self._stiffen_common_shift(blocks[0])
-            if basis is None and not self._all_live:
+        blocks = np.multiply(self._gram(probe, kind, every, rate, basis), share, dtype=np.float64)
+        if kind == FULL and self.group > 1:
+            self._stiffen_common_shift(blocks[0])
+        level = 0.0
+        if basis is None:
+            if not self._all_live:
                 live = np.resize(self.live, blocks.shape[1])
                 blocks *= np.outer(live, live)
-            if shareable:
-                self._shared[key] = blocks
-        diagonal = blocks.diagonal(axis1=1, axis2=2).reshape(self.group, -1)
-        level = float((diagonal / (self.spread + self._dead)).max()) if basis is None else 0.0
+            diagonal = blocks.diagonal(axis1=1, axis2=2).reshape(self.group, -1)
+            level = float((diagonal / (self.spread + self._dead)).max())
         # A sample can miss a direction; one row's worth of damping bounds the step there.
         damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / data.n_rows
         floor = (1e-9 * damping * level + 1e-200) * self.spread + self._dead
-        return Matrix(blocks, self.l2 + floor, damping, basis)
+        matrix = Matrix(blocks, self.l2 + floor, damping, basis)
+        if self._shareable:
+            self._shared[key] = matrix
+        return matrix
+
+    def _gram(
+        self, probe: tasks.Probe, kind: int, every: int, rate: float, basis: Array | None
+    ) -> Array:
+        data, size = self.objective.data, self.group * self.width
+        rough = kind == BLOCKS and rate < 1
+        rough = rough and self.spread[self.live].min() > 1e-12 and self.spread.max() < 1e12
+        coupled, dtype = kind == FULL and self.group > 1, np.float32 if rough else np.float64
+        plan = gram.GramPlan(self.centre, self._precision, rate, coupled, basis, dtype)
+        row_effort = rate * self._row_cost(kind) * data.n_rows / (data.size + 8 * data.n_rows)
+        return data.total(
+            gram.gram_sums, probe, plan, every=every, seed=self.seed, effort=2 + row_effort / 8,
+            result_size=size * (size if coupled else self.width),
+        )[0]  # fmt: skip

@@ -175,7 +175,7 @@ def _unused(
         return
     if not settings.automatic:
         yield "half_life", "in the classic mode, where the rate sets how fast rows are forgotten"
-    for name in ("early_stopping", "record_path", "atol"):
+    for name in ("early_stopping", "record_path", "atol", "verbose"):
         yield name, "in partial_fit"
     if settings.learning_rate == "adaptive":
         yield "learning_rate", "in partial_fit, which has no epochs to compare"
