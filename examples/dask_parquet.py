@@ -32,6 +32,6 @@ if __name__ == "__main__":
     display = LossCurveDisplay.from_estimator(model)
     for iteration, row in model.history_.drop_duplicates("rows_per_step").iterrows():
         place, note = (iteration, row["objective"]), f"{row['rows_per_step']:,.0f} rows from here"
-        display.ax_.annotate(note, place, (4, 8), textcoords="offset points", fontsize=8)
+        display.ax_.annotate(note, place, (10, 3), textcoords="offset points", fontsize=8)
     display.ax_.set_title("Late flights: the samples grow until they are all the rows")
     display.figure_.savefig("dask_parquet.png")

@@ -20,9 +20,9 @@ figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), sharey=True, layout="constr
 for ax, model in zip(axes, models, strict=True):
     title = f"{type(model).__name__}: accuracy {cross_val_score(model, X, y).mean():.3f}"
     print(title)
-    display = DecisionBoundaryDisplay.from_estimator(
+    DecisionBoundaryDisplay.from_estimator(
         model.fit(X, y), X, response_method="predict", grid_resolution=300, alpha=0.25, ax=ax
     )
-    ax.scatter(*X.to_numpy().T, c=[display.multiclass_colors_[label] for label in y], s=14)
+    ax.scatter(*X.to_numpy().T, c=y, cmap="gray", edgecolors="black", linewidths=0.5, s=20)
     ax.set_title(title)
 figure.savefig("iris.png")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import gap
+from oracles import Problem, gap
 from scipy import sparse
 from support import BOTH, C, R, assert_refused, assert_same_model, base_data
 
@@ -89,13 +89,15 @@ def test_predictions_are_lazy(Model):
     assert model.score(rows, y) == pytest.approx(model.score(X, y))
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 def test_sgd_samples_from_every_partition_on_local_threads():
     X, y = base_data(C, n=240_000, d=30)
     X, y = X[np.argsort(y)], np.sort(y)
     with dask.config.set(scheduler="threads"):
         model = C(record_path=True).fit(*spread(X, y, chunks=10_000))
     sampled = np.flatnonzero(model.history_["rows_per_step"] < len(y))
-    assert_allclose(model.coef_path_[sampled[-1]], model.coef_, atol=0.15)
+    early = model.coef_path_[sampled[-1]], model.intercept_path_[sampled[-1]]
+    assert Problem(model, X, y).value(*early) < 1.05 * model.loss_curve_[-1]
     assert gap(model, X, y) <= 1e-6
 
 

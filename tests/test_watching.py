@@ -1,12 +1,14 @@
 """Callbacks, progress lines and plots."""
 
+import inspect
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import Problem
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -21,18 +23,12 @@ def close_figures():
     plt.close("all")
 
 
-class StopAfter:
+class StopAfter(FitCallback):
     def __init__(self, count):
         self.count, self.seen, self.torn_down = count, [], False
 
-    def setup(self, estimator, context):
-        pass
-
     def teardown(self, estimator, context):
         self.torn_down = True
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
         if context.task_name == "iteration":
@@ -54,10 +50,14 @@ def test_a_callback_reads_the_weights_and_stops_the_fit(mode):
 @pytest.mark.parametrize("nested", [False, True])
 def test_scoring_monitor(mode, nested):
     X, y = base_data(C)
-    monitor = ScoringMonitor(scoring="accuracy")
+    # The name of the first parameter differs between releases of scikit-learn.
+    monitor = ScoringMonitor(
+        **{next(iter(inspect.signature(ScoringMonitor).parameters)): "accuracy"}
+    )
     model = C(**mode).set_callbacks(monitor)
     fitted = (make_pipeline(StandardScaler(), model) if nested else model).fit(X, y)
-    log = monitor.get_logs().data_as_pandas
+    logs = monitor.get_logs()
+    log = logs.data_as_pandas if hasattr(logs, "data_as_pandas") else logs.train_scores_as_pandas
     scores = log.loc[log["task_name"] == "iteration", "accuracy"]
     assert len(scores) == model.n_iter_
     assert scores.iloc[-1] == fitted.score(X, y)
