@@ -15,7 +15,7 @@ from .elementary import exp, log, log1p
 Triple = tuple[float, float, float]
 # The four numbers of `Loss.shape`, then the smoothing and the tail of `_ramp`.
 Shape = tuple[float, float, float, float, float, float]
-SMOOTHING, TAIL = 4, 5
+MARGIN, CAP_ABOVE, CAP_BELOW, WIDTH, SMOOTHING, TAIL = range(6)
 
 
 def pointwise(formula: Callable[[float, float, Shape], Triple]) -> Function:
@@ -134,10 +134,10 @@ def _ramp(t: float, cap: float, shape: Shape) -> Triple:
     Smoothing adds to the width, which gives the Moreau envelope. A positive tail
     lends the flat and straight parts some curvature, to keep Newton steps short.
     """
-    width = shape[3] + shape[SMOOTHING]
+    width = shape[WIDTH] + shape[SMOOTHING]
     bend = cap * width
     slope = 0.0 if t < 0 else (cap if t >= bend else t / width)
-    reach = bend if cap < math.inf else shape[0]
+    reach = bend if cap < math.inf else shape[MARGIN]
     distance = -t if t < 0 else t - bend
     borrowed = shape[TAIL] * reach / (reach + distance)
     curvature = (borrowed if distance > 0 else 1.0) / width if width > 0 else 0.0
@@ -147,15 +147,15 @@ def _ramp(t: float, cap: float, shape: Shape) -> Triple:
 @pointwise
 def residual_ramp(y: float, z: float, shape: Shape) -> Triple:
     """A ramp in |z - y| - margin, with one cap above the target and one below."""
-    cap = shape[1] if z > y else shape[2]
-    value, slope, curvature = _ramp(abs(z - y) - shape[0], cap, shape)
+    cap = shape[CAP_ABOVE] if z > y else shape[CAP_BELOW]
+    value, slope, curvature = _ramp(abs(z - y) - shape[MARGIN], cap, shape)
     return value, slope if z > y else (-slope if z < y else 0.0), curvature
 
 
 @pointwise
 def margin_ramp(y: float, z: float, shape: Shape) -> Triple:
     """A ramp in margin - y z."""
-    value, slope, curvature = _ramp(shape[0] - y * z, shape[1], shape)
+    value, slope, curvature = _ramp(shape[MARGIN] - y * z, shape[CAP_ABOVE], shape)
     return value, -y * slope, curvature
 
 
@@ -184,7 +184,7 @@ class Loss(NamedTuple):
 
     @property
     def kinked(self) -> bool:
-        return self.piecewise and self.shape[3] == 0
+        return self.piecewise and self.shape[WIDTH] == 0
 
 
 def regression_losses(epsilon: float = 0.1, quantile: float = 0.5) -> dict[str, Loss]:

@@ -15,7 +15,7 @@ from .compiler import (
     kernel,
     routine,
 )
-from .losses import SMOOTHING, TAIL
+from .losses import SMOOTHING, TAIL, WIDTH
 from .rows import dot, target
 
 # The entries of `options`. DECAY is the factor on old weights for each new row.
@@ -107,5 +107,5 @@ def calibrate(shape: Array, tally: Array, c: int, group: int, size: int, out: Ar
     share = (size / (size + tally[COUNT])) ** 0.25
     for j in range(SMOOTHING):
         out[j] = shape[j]
-    out[SMOOTHING], out[TAIL] = max(0.5 * share / stiffness - shape[3], 0.0), share * share
+    out[SMOOTHING], out[TAIL] = max(0.5 * share / stiffness - shape[WIDTH], 0.0), share * share
     return 0.25 if group > 1 else stiffness

@@ -114,12 +114,6 @@ def _add_curvature(rows: Array, roots: Array, out: Array, sign: float, span: int
                 scaled[i, unsigned(c * width + j)] = factor * rows[i, j]
     for corner in range(0, len(out), span):
         add_gram(sign, scaled, corner, span, out, scratch)
-    _keep_alive(scaled, scratch)
-
-
-@helper
-def _keep_alive(*arrays: Array) -> None:
-    """Numba frees an array at its last use, which must come after BLAS has read it."""
 
 
 @routine

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.compiler import Array
-from .._kernels.losses import SMOOTHING, TAIL
+from .._kernels.losses import SMOOTHING, TAIL, WIDTH
 from . import directions, trust
 from .curvature import Diagonal, Matrix
 from .search import Point, Reading, first_order_change, line_search
@@ -61,7 +61,7 @@ class Descent:
         """Take the scale of the problem from the intercept-only model."""
         self.baseline_loss = loss
         if self.settings.loss.piecewise and squared_slope > 0:
-            self.shape[SMOOTHING] = max(loss / squared_slope - self.shape[3], 0.0)
+            self.shape[SMOOTHING] = max(loss / squared_slope - self.shape[WIDTH], 0.0)
             self.shape[TAIL] = 0.1 if self.kind == FULL else 1.0
 
     def run(self, every: int) -> Run:

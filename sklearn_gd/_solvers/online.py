@@ -31,6 +31,7 @@ Memory = dict[str, Any]
 _MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
 # A fit keeps less, as most fitted models never stream.
 MAX_FIT_ENTRIES = 2**21
+# The arrays that kernels change in place, and so the ones that each call copies.
 _OVERWRITTEN = {
     "matrix": ("tally", "moments", "gradient", "hessian"),
     "diagonal": ("tally", "weights"),
