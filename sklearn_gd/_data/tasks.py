@@ -127,6 +127,11 @@ def squared_norms(block: Block, rows: Array, centre: Array, scale: Array) -> Arr
     return norms
 
 
+def raw_squared_norms(block: Block, rows: Array) -> Array:
+    """The sum of x^2 for some rows."""
+    return squared_norms(block, rows, np.zeros(block.n_features), np.ones(block.n_features))
+
+
 def gather(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
     """Some rows as a dense matrix: centred, with a last column of ones, and scaled."""
     out = np.empty((len(rows), block.n_features + 1))

@@ -38,21 +38,15 @@ class DualAscent(Descent):
         terrain, l2 = self.terrain, self.settings.l2
         block, rows = classic.row_major(terrain.objective), np.arange(terrain.objective.data.n_rows)
         shares = block.weights_of(rows) / terrain.objective.targets[0]
-        norms = tasks.squared_norms(
-            block, rows, np.zeros(block.n_features), np.ones(block.n_features)
-        )
+        norms = tasks.raw_squared_norms(block, rows)
         # The intercept is penalised about its last value, which in the limit is no penalty.
         bias = self.settings.fit_intercept * 0.03 * (shares @ norms)
         duals = np.zeros((block.n_rows, 4))
-        duals[:, dual.PULL], duals[:, dual.REACH] = (
-            shares / l2,
-            shares / l2 * (norms + bias) + 1e-100,
-        )
+        duals[:, dual.PULL] = shares / l2
+        duals[:, dual.REACH] = shares / l2 * (norms + bias) + 1e-100
         model, order = self.baseline.copy(), classic.row_order(block)
-        seed, sweep = (
-            np.array([terrain.seed]),
-            dual.dual_sweep(block.layout, terrain.objective.outputs.evaluate),
-        )
+        seed = np.array([terrain.seed])
+        sweep = dual.dual_sweep(block.layout, terrain.objective.outputs.evaluate)
         fixed = block.rows, block.y, block.labelled, self.columns[0], terrain.objective.shape
         length = max(2**26 * block.n_rows // (block.size + 1), 1)  # Short enough for Ctrl-C.
 

@@ -23,8 +23,7 @@ def _stiffness(block: Block, rows: Array, settings: Settings) -> Array | float:
 @np.errstate(all="ignore")
 def row_curvatures(block: Block, rows: Array, settings: Settings) -> Array:
     """The largest curvature of each row's weighted loss, in any direction."""
-    d = block.n_features
-    norms = tasks.squared_norms(block, rows, np.zeros(d), np.ones(d)) + settings.fit_intercept
+    norms = tasks.raw_squared_norms(block, rows) + settings.fit_intercept
     return norms * block.weights_of(rows) * _stiffness(block, rows, settings)
 
 

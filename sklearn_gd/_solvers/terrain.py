@@ -1,5 +1,6 @@
 """What a descent knows of its problem: coordinates, curvature and what each costs."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,8 @@ class Terrain:
             self.kinds.append(BLOCKS)
         # The curvature of a quadratic is the same at every point, and for every output.
         self._shared: dict[tuple[Any, ...], Matrix] = {}
-        self._shareable = settings.loss.quadratic and not self.constrained
-        size, copies = self.group * self.width, 1 if self._shareable else k // self.group
+        one_for_all = settings.loss.quadratic and not self.constrained
+        size, copies = self.group * self.width, 1 if one_for_all else k // self.group
         if size**2 <= _MAX_ENTRIES and copies * size**2 <= 4 * _MAX_ENTRIES:
             self.kinds.append(FULL)
 
@@ -116,8 +117,17 @@ class Terrain:
             )  # fmt: skip
 
         key = every, exact, basis is None
-        if key in self._shared:
-            return self._shared[key]
+        matrix = self._shared.get(key) or self._matrix(probe, kind, every, share, exact, basis)
+        if not settings.loss.quadratic:
+            return matrix
+        self._shared[key] = matrix
+        # Constrained steps update their matrix, so each output needs its own.
+        return copy.deepcopy(matrix) if self.constrained else matrix
+
+    def _matrix(
+        self, probe: tasks.Probe, kind: int, every: int, share: float, exact: bool,
+        basis: Array | None,
+    ) -> Matrix:  # fmt: skip
         rate = 1.0 if exact else self.sample_rate(kind, every)
         blocks = np.multiply(self._gram(probe, kind, every, rate, basis), share, dtype=np.float64)
         if kind == FULL and self.group > 1:
@@ -130,12 +140,9 @@ class Terrain:
             diagonal = blocks.diagonal(axis1=1, axis2=2).reshape(self.group, -1)
             level = float((diagonal / (self.spread + self._dead)).max())
         # A sample can miss a direction; one row's worth of damping bounds the step there.
-        damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / data.n_rows
+        damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / self.objective.data.n_rows
         floor = (1e-9 * damping * level + 1e-200) * self.spread + self._dead
-        matrix = Matrix(blocks, self.l2 + floor, damping, basis)
-        if self._shareable:
-            self._shared[key] = matrix
-        return matrix
+        return Matrix(blocks, self.l2 + floor, damping, basis)
 
     def _gram(
         self, probe: tasks.Probe, kind: int, every: int, rate: float, basis: Array | None
