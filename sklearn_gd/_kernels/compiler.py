@@ -17,7 +17,11 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 # Full fastmath would let LLVM assume away the NaNs that reveal bad input.
-OPTIONS: Any = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+OPTIONS: Any = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # Unused, and as slow to compile as the function itself.
+}
 # Helpers allocate nothing, so they can skip reference counting, which is atomic.
 # For the same reason they must never return an array.
 HELPER_OPTIONS: Any = {**OPTIONS, "_nrt": False}

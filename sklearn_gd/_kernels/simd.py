@@ -6,6 +6,7 @@ LLVM lowers them to whatever the processor has. Each has a plain Python twin, wh
 states its meaning and runs when compilation is turned off.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .compiler import INLINE_OPTIONS, Array, Function
+from .compiler import Array, Function
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -40,20 +41,15 @@ def _compiled_as(result: Any, generate: Function) -> Callable[[Function], Functi
     """In kernels, replace a function by ``generate(context, builder, kinds, *values)``."""
 
     def register(twin: Function) -> Function:
-        @intrinsic
-        def emit(typing_context: Any, arguments: Any) -> Any:
-            def build(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-                return generate(
-                    context, builder, arguments, *cgutils.unpack_tuple(builder, packed[0])
-                )
+        @type_callable(twin)
+        def signature(typing_context: Any) -> Function:
+            return functools.wraps(twin)(lambda *kinds: result(*map(types.unliteral, kinds)))
 
-            return result(arguments), build
+        @lower_builtin(twin, types.VarArg(types.Any))
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emitted = generate(context, builder, signature.args, *values)
+            return context.get_dummy_value() if emitted is None else emitted
 
-        def body(*arguments: Any) -> Any:
-            return emit(arguments)  # type: ignore[call-arg]
-
-        body.__qualname__ = twin.__qualname__
-        overload(twin, strict=False, jit_options=INLINE_OPTIONS)(lambda *kinds: body)
         return twin
 
     return register
