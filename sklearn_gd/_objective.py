@@ -25,6 +25,11 @@ def loss_shape(settings: Settings) -> Array:
     return np.array([*settings.loss.shape, 0.0, 0.0])
 
 
+def useful_variance(mean: Array, variance: Array) -> Array:
+    """Zero for the columns that vary by rounding errors alone."""
+    return np.where(variance > 1e-30 * mean * mean, variance, 0.0)
+
+
 class Outputs(NamedTuple):
     """What the rows of a model predict."""
 
@@ -70,7 +75,7 @@ class Objective:
         """Prepare a model for a pass. With `centre`, its intercept is the score there."""
         coef, intercept = np.ascontiguousarray(model[:, :-1]), model[:, -1].copy()
         if centre is not None:
-            intercept -= coef @ centre
+            intercept -= coef.dot(centre)
         return tasks.Probe(self.outputs.evaluate, coef, intercept, columns, shapes)
 
     def sums(
@@ -156,5 +161,5 @@ class Objective:
             error, rest = sums / weight
             mean[offset] += error
             rest -= error * error
-            variance[offset] = np.where(rest > 1e-30 * square[offset], rest, 0.0)
+            variance[offset] = useful_variance(mean[offset], rest)
         return mean, variance

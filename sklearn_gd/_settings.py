@@ -46,3 +46,8 @@ class Settings:
     record_path: bool
     verbose: int
     n_jobs: int | None
+
+    @property
+    def constrained(self) -> bool:
+        """Whether some weights may come to rest at exactly zero."""
+        return self.l1 > 0 or self.positive

@@ -83,10 +83,10 @@ def test_kernels_stay_in_bounds(tmp_path):
     script = """
         import numpy as np
         from scipy import sparse
-        from sklearn_gd._kernels.passes import gather_rows
+        from sklearn_gd._kernels.products import gather_rows
         from support import C, R, base_data
 
-        rest = np.ones((1, 3)), np.ones(1), np.ones((1, 4))
+        rest = np.ones((1, 3)), np.ones((0, 0)), np.ones((1, 4))
         try:
             gather_rows("C_float64")(np.ones((2, 3)), np.array([2]), *rest)
         except IndexError:

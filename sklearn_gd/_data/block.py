@@ -1,6 +1,8 @@
 """Validated rows in the form that kernels take."""
 
+import ctypes
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,16 @@ from .._kernels.compiler import Array
 NO_VECTOR = np.empty(0)
 NO_MATRIX = np.empty((0, 0))
 NO_STACK = np.empty((0, 0, 0))
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, if there are enough of them for that to matter."""
+    size = math.prod(shape)
+    if size < 64:
+        return np.zeros(shape)
+    spare = np.zeros(size + 7)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) // 8 % 8
+    return spare[start : start + size].reshape(shape)
 
 
 def dense_layout(X: Array) -> str:
@@ -79,12 +91,21 @@ class Block:
         """Scratch space with one column per row of a tile."""
         return np.empty((height, min(self.tile, max(self.n_rows, 1))))
 
+    @property
+    def tiles(self) -> range:
+        """The first row of every tile."""
+        return range(0, self.n_rows, self.tile)
+
+    def count(self, tiles: range) -> int:
+        """The number of rows in some tiles."""
+        return (len(tiles) - 1) * self.tile + min(self.tile, tiles.stop - tiles[-1])
+
     def indices(self, tiles: range) -> Array:
         """The rows of the tiles that start at `tiles`."""
         if tiles.step == self.tile:
             return np.arange(tiles.start, tiles.stop)
-        rows = np.add.outer(np.array(tiles), np.arange(self.tile)).ravel()
-        return rows[rows < tiles.stop]
+        starts = np.arange(tiles.start, tiles.stop, tiles.step)
+        return np.add.outer(starts, np.arange(self.tile)).ravel()[: self.count(tiles)]
 
     def lane(self, n_outputs: int) -> Array:
         """Scratch that, unless empty, asks kernels for (column, output) arrays."""

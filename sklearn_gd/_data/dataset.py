@@ -1,5 +1,6 @@
 """The interface through which solvers see rows, and its in-memory implementation."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -10,8 +11,8 @@ from .block import Block
 # A task maps (block, first rows of tiles, *arguments) to a tuple of sums.
 Task = Callable[..., tuple[Any, ...]]
 
-# Below this many multiply-adds, waking a thread costs more than it saves.
-_MIN_PIECE = 2**19
+# The multiply-adds that a thread takes to wake, and the fewest that are worth its while.
+_WAKING, _MIN_PIECE = 2**17, 2**18
 # Above this many, Ctrl-C would wait too long for a kernel.
 _MAX_PIECE = 2**28
 
@@ -23,6 +24,13 @@ class Dataset(Protocol):
     n_features: int
     # The number of stored entries of X.
     size: int
+    # All the rows, if they lie in this process.
+    block: Block | None
+
+    @property
+    def dense(self) -> bool:
+        """Whether most entries of X are stored."""
+        return 2 * self.size > self.n_rows * self.n_features
 
     def total(
         self, task: Task, *arguments: Any, every: int = 1, seed: int = 0,
@@ -34,8 +42,13 @@ class Dataset(Protocol):
         `result_size` (numbers returned) guide how finely the work is split.
         """
 
-    def transform(self, function: Callable[..., Block], *arguments: Any) -> "Dataset":
-        """The data set of ``function(block, position, *arguments)``."""
+    def transform(
+        self, function: Callable[..., Block], *arguments: Any, n_features: int | None = None
+    ) -> "Dataset":
+        """The data set of ``function(block, position, *arguments)``.
+
+        `n_features` is its number of columns, if the function changes that.
+        """
 
     def targets_only(self) -> "Dataset":
         """The same data set for tasks that never look at X, which then need not be read."""
@@ -58,15 +71,19 @@ def split_rows(block: Block, effort: float, result_size: int, every: int = 1) ->
     work = (block.size + 8 * block.n_rows) * effort / every
     if work < 2 * _MIN_PIECE:
         return [range(0, block.n_rows, step)]
-    wanted = min(work / _MIN_PIECE, max(work / (4 * _MIN_PIECE + 100 * result_size), 2), 64)
+    wanted = min(work / _MIN_PIECE, max(work / (8 * _MIN_PIECE + 100 * result_size), 2), 64)
     count = 2 ** int(max(wanted, work / _MAX_PIECE)).bit_length() // 2
-    length = -(-block.n_rows // (count * step)) * step
-    starts = range(0, block.n_rows, length)
-    return [range(start, min(start + length, block.n_rows), step) for start in starts]
+    # The calling thread takes the first piece, and is at work while the others wake.
+    ahead = _WAKING / work
+    shares = (ahead + (1 - ahead) * piece / count for piece in range(1, count))
+    cuts = sorted({0, block.n_rows, *(int(share * block.n_rows / step) * step for share in shares)})
+    return [range(start, stop, step) for start, stop in itertools.pairwise(cuts)]
 
 
-class InMemory:
+class InMemory(Dataset):
     """One block, summed by threads."""
+
+    block: Block
 
     def __init__(self, block: Block, n_jobs: int | None) -> None:
         self.block, self.n_jobs = block, n_jobs
@@ -94,7 +111,9 @@ class InMemory:
             total = [add_results(*total, *results)]
         return total[0]
 
-    def transform(self, function: Callable[..., Block], *arguments: Any) -> "InMemory":
+    def transform(
+        self, function: Callable[..., Block], *arguments: Any, n_features: int | None = None
+    ) -> "InMemory":
         return InMemory(function(self.block, 0, *arguments), self.n_jobs)
 
     def targets_only(self) -> "InMemory":

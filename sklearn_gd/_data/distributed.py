@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from .block import Block
-from .dataset import InMemory, Task, add_results
+from .dataset import Dataset, InMemory, Task, add_results
 from .source import is_dask
 
 _FAN_IN = 8
@@ -148,8 +148,10 @@ def _total(
         return InMemory(block, n_jobs=1).total(task, *arguments, **options)
 
 
-class DaskDataset:
-    """See `Dataset`."""
+class DaskDataset(Dataset):
+    """Partitions, summed by workers."""
+
+    block = None
 
     def __init__(
         self,
@@ -171,9 +173,12 @@ class DaskDataset:
             part.copy() if isinstance(part, np.ndarray) else part for part in level[0].compute()
         )
 
-    def transform(self, function: Callable[..., Block], *arguments: Any) -> "DaskDataset":
+    def transform(
+        self, function: Callable[..., Block], *arguments: Any, n_features: int | None = None
+    ) -> "DaskDataset":
         transforms = (*self.transforms, (function, arguments))
-        return DaskDataset(self.partitions, self.shape, self.readers, transforms)
+        shape = self.n_rows, n_features or self.n_features, self.size
+        return DaskDataset(self.partitions, shape, self.readers, transforms)
 
     def targets_only(self) -> "DaskDataset":
         if self.transforms:

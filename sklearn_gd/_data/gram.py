@@ -1,13 +1,18 @@
 """The curvature matrix of the loss, from all the rows or from a sample."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import passes
+from .._kernels import passes, products
 from .._kernels.compiler import Array
-from .block import Block
-from .tasks import Probe, gather, squared_norms
+from .._kernels.simd import LANES
+from .block import NO_MATRIX, Block, aligned_zeros
+from .tasks import Probe, squared_norms
+
+# BLAS is slow on narrow rows, and faster than our kernel on rows wider than this.
+NARROW = 320
 
 
 class GramPlan(NamedTuple):
@@ -18,7 +23,7 @@ class GramPlan(NamedTuple):
     precision: Array
     # The share of the rows to sample; 1 takes them all.
     rate: float
-    # One matrix across the outputs of a softmax, in place of one for each output.
+    # One matrix for each pair of a softmax's classes, in place of one for each output.
     coupled: bool
     # If given, centred rows are multiplied by it.
     basis: Array | None
@@ -26,65 +31,97 @@ class GramPlan(NamedTuple):
     dtype: type
 
 
-def _sample(importance: Array, rate: float) -> tuple[Array, Array]:
-    """Positions drawn in proportion to importance, and the weights that undo the bias."""
-    rate = max(rate, 32 / len(importance))  # A small partition must still have its say.
-    spacing = importance.mean() / rate
-    # Rows that are sure to be picked leave more of the quota to the others.
-    spacing = max(np.minimum(importance, spacing).mean() / rate, 1e-300)
-    picks, boost = np.empty(len(importance), np.int64), np.empty(len(importance))
-    count = passes.sample_rows()(importance, spacing, 0.5, picks, boost)
+def _sample(curvature: Array, norms: Array, rate: float) -> tuple[Array, Array]:
+    """Positions drawn by importance, and the weights that undo the bias."""
+    picks, boost = np.empty(len(norms), np.int64), np.empty(len(norms))
+    wanted = max(rate * len(norms), 32)  # A small partition must still have its say.
+    count = passes.sample_rows()(curvature, norms, wanted, picks, boost)
     return picks[:count], boost[:count]
 
 
-def _add_products(
-    out: Array, block: Block, rows: Array, scale: Array, shares: Array | None, plan: GramPlan
-) -> None:
-    """Add the outer products of scaled rows, times diag(p) - p p' for softmax shares p."""
-    width = block.n_features + 1
-    length = max(2**16 // len(out), min(2 * len(out), 2048))
+def add_products(
+    out: Array, block: Block, rows: Array, centre: Array, factors: Array, paired: bool = False,
+    extra: Array = NO_MATRIX, basis: Array | None = None,
+) -> None:  # fmt: skip
+    """`products.sum_products`, with the extended rows multiplied by `basis` if there is one."""
+    width = out.shape[1]
+    narrow = paired or width <= NARROW
+    if narrow and basis is None:
+        padded = (block.n_features + extra.shape[1] + LANES) // LANES * LANES
+        work = aligned_zeros(2 * products.TILE, padded)
+        products.sum_products(block.layout)(
+            block.rows, rows, centre[None], extra, factors, paired, work, out
+        )
+        return
+    length = max(2**16 // width, min(2 * width, 2048))
     for start in range(0, len(rows), length):
         part = slice(start, start + length)
-        A = gather(block, rows[part], plan.centre, scale[part])
-        if plan.basis is not None:
-            A = A @ plan.basis
-        if shares is None:
-            A = A.astype(out.dtype, copy=False)
-            out += A.T @ A
+        A, own = np.empty((len(rows[part]), width)), np.ascontiguousarray(factors[:, part])
+        products.gather_rows(block.layout)(block.rows, rows[part], centre[None], extra[part], A)
+        if basis is not None:
+            A = A @ basis
+        if narrow:
+            add_products(out, Block(A), np.arange(len(A)), np.zeros(width), own, paired)
             continue
-        p = shares[:, part].T
-        spread = (p[:, :, None] * A[:, None, :]).reshape(len(A), -1)
-        out -= spread.T @ spread
-        own = spread.T @ A
-        for corner in range(0, len(out), width):
-            span = slice(corner, corner + width)
-            out[span, span] += own[span]
+        for m, matrix in enumerate(out):
+            scaled = np.multiply(A, np.sqrt(own[m, :, None]), dtype=out.dtype) if own.size else A
+            matrix += scaled.T @ scaled
+
+
+def _softmax_shares(block: Block, rows: Array, slopes: Array, boost: Array | None) -> Array:
+    """Each class's probability, scaled so that a product of two carries the row's weight."""
+    own = block.y[rows, 0] == np.arange(len(slopes))[:, None]
+    if not len(block.weights):
+        return slopes + own if boost is None else (slopes + own) * np.sqrt(boost)
+    weights = block.weights[rows]
+    shares = slopes / np.where(weights > 0, weights, 1.0) + own
+    return shares * np.sqrt(weights if boost is None else weights * boost)
 
 
 def gram_sums(block: Block, tiles: range, probe: Probe, plan: GramPlan) -> tuple[Any, ...]:
-    """The summed curvature, as a stack of matrices.
+    """The summed curvature, as a stack of matrices; see `coupled_matrix` for a softmax.
 
     A sample favours rows by curvature times squared norm, so it sees heavy tails and
     rare dummies.
     """
     k, width = len(probe.columns), block.n_features + 1
-    out = np.zeros((1, k * width, k * width) if plan.coupled else (k, width, width), plan.dtype)
-    for _, rows, (slopes, curvatures) in probe.row_terms(block, tiles):
+    out = np.zeros((k * (k - 1) // 2 if plan.coupled else k, width, width), plan.dtype)
+
+    def add(out: Array, rows: Array, factors: Array) -> None:
+        factors = np.ascontiguousarray(factors)
+        add_products(out, block, rows, plan.centre, factors, plan.coupled, basis=plan.basis)
+
+    for piece, rows, (slopes, curvatures) in probe.row_terms(block, tiles):
+        if plan.rate == 1:
+            factors = _softmax_shares(block, rows, slopes, None) if plan.coupled else curvatures
+            add(out, rows, factors)
+            continue
+        norms = squared_norms(block, piece, plan.centre, plan.precision)
         if plan.coupled:
-            curvatures = curvatures.sum(axis=0, keepdims=True)
-        if plan.rate < 1:
-            norms = 1 + squared_norms(block, rows, plan.centre, plan.precision)
-        for matrix, curvature in zip(out, curvatures, strict=True):
-            if plan.rate < 1:
-                picks, boost = _sample(curvature * norms, plan.rate)
-            else:
-                picks, boost = np.flatnonzero(curvature), np.ones(1)
-            chosen, shares = rows[picks], None
-            if plan.coupled:
-                weights = block.weights_of(chosen)
-                shares = slopes[:, picks] / weights
-                shares[block.y[chosen, 0].astype(np.intp), np.arange(len(picks))] += 1
-            else:
-                weights = curvature[picks]
-            _add_products(matrix, block, chosen, np.sqrt(weights * boost), shares, plan)
+            picks, boost = _sample(curvatures.sum(axis=0), norms, plan.rate)
+            add(out, rows[picks], _softmax_shares(block, rows[picks], slopes[:, picks], boost))
+            continue
+        for c, curvature in enumerate(curvatures):
+            picks, boost = _sample(curvature, norms, plan.rate)
+            add(out[c : c + 1], rows[picks], (curvature[picks] * boost)[None])
     return (out,)
+
+
+@functools.lru_cache(1)
+def _pair_positions(k: int) -> Array:
+    """Where each pair of classes stands in the stack, whichever comes first."""
+    positions = np.zeros((k, k), np.intp)
+    positions[np.tril_indices(k, -1)] = np.arange(k * (k - 1) // 2)
+    return positions + positions.T
+
+
+def coupled_matrix(sums: Array, k: int) -> Array:
+    """The curvature across k classes, from the sums for each pair.
+
+    diag(p) - p p' is the sum over pairs (a, b) of p[a] p[b] (e[a] - e[b]) (e[a] - e[b])'.
+    """
+    width, blocks = sums.shape[1], sums.take(_pair_positions(k), 0)
+    own = blocks.reshape(k * k, width, width)[:: k + 1]
+    own.fill(0.0)
+    own -= np.add.reduce(blocks, 1)
+    return np.negative(blocks.swapaxes(1, 2), order="C").reshape(1, k * width, k * width)

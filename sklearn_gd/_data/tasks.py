@@ -104,8 +104,13 @@ def target_sums(block: Block, tiles: range, n_columns: int) -> tuple[Any, ...]:
     weight = weights.sum() if weighted else float(len(y))
     count = np.count_nonzero(weights) if weighted else len(y)
     if block.labelled:
-        codes = y[:, 0].astype(np.intp)
-        per_class = np.bincount(codes, weights if weighted else None, n_columns)
+        if n_columns == 2:
+            second = np.einsum("i,ij->", weights, y) if weighted else y.sum()
+            per_class = np.array([weight - second, second])
+        else:
+            per_class = np.bincount(
+                y[:, 0].astype(np.intp), weights if weighted else None, n_columns
+            )
         return weight, count, 2.0 * per_class - weight
     return weight, count, np.einsum("i,ij->j", weights, y) if weighted else y.sum(axis=0)
 
@@ -120,23 +125,19 @@ def diagonal_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
     return mass, powers
 
 
-def squared_norms(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
-    """The sum of scale * (x - centre)^2 for some rows."""
-    norms = np.empty(len(rows))
-    passes.row_norms(block.layout)(block.rows, rows, centre, scale, norms)
+def squared_norms(
+    block: Block, tiles: range, centre: Array | None = None, scale: Array | None = None
+) -> Array:
+    """The sum of scale * (x - centre)^2 for the rows of some tiles."""
+    square = np.ones((1, block.n_features)) if scale is None else scale[None]
+    linear = NO_MATRIX if centre is None else -2 * square * centre
+    constant = 0.0 if centre is None else -0.5 * linear[0] @ centre
+    norms = np.empty(block.count(tiles))
+    passes.row_norms(block.layout)(
+        block.rows, tiles.start, tiles.stop, tiles.step, square, linear, constant,
+        block.work(1), norms,
+    )  # fmt: skip
     return norms
-
-
-def raw_squared_norms(block: Block, rows: Array) -> Array:
-    """The sum of x^2 for some rows."""
-    return squared_norms(block, rows, np.zeros(block.n_features), np.ones(block.n_features))
-
-
-def gather(block: Block, rows: Array, centre: Array, scale: Array) -> Array:
-    """Some rows as a dense matrix: centred, with a last column of ones, and scaled."""
-    out = np.empty((len(rows), block.n_features + 1))
-    passes.gather_rows(block.layout)(block.rows, rows, centre[None], scale, out)
-    return out
 
 
 def scores(X: Any, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[Array, bool]:

@@ -115,9 +115,9 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
             for position in range(start, stop):
                 soon = order[min(position + LOOKAHEAD, n - 1)]
                 prefetch_row(X, soon, order[min(position + 2 * LOOKAHEAD, n - 1)])
-                prefetch(y, soon * y.shape[1])
+                prefetch(y, soon * y.shape[1], soon * y.shape[1] + 1)
                 if len(weights):
-                    prefetch(weights, soon)
+                    prefetch(weights, soon, soon + 1)
                 i = order[position]
                 rate = rates[epoch, position if rates.shape[1] > 1 else 0]
                 if not direct:

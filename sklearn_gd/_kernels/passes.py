@@ -24,7 +24,7 @@ from .compiler import (
     kernel,
 )
 from .elementary import exp
-from .rows import add_scores, add_sums, centre_row, entry, prefetch_row, span, target, unsigned
+from .rows import add_scores, add_sums, span, target, unsigned
 
 
 @inline
@@ -36,7 +36,7 @@ def _score_tile(
         for i in range(n):
             out[c, i] = value
     if coef.size:
-        add_scores(X, top, n, coef, out, lane)
+        add_scores(X, top, n, coef, out, lane, False)
 
 
 @kernel
@@ -182,31 +182,21 @@ def moment_pass() -> Function:
 
 @kernel
 def row_norms() -> Function:
-    def run(X: Rows, rows: Indices, centre: Vector, scale: Vector, out: OutVector) -> None:
-        """out[r] = sum of scale * (X[rows[r]] - centre)^2."""
-        empty_row = 0.0
-        for j in range(len(centre)):
-            empty_row += scale[j] * centre[j] * centre[j]
-        for r in range(len(rows)):
-            i, total = rows[r], 0.0
-            start, stop = span(X, i)
-            for p in range(start, stop):
-                j, x = entry(X, i, p)
-                total += scale[j] * x * (x - 2 * centre[j])
-            out[r] = max(total + empty_row, 0.0)
-
-    return run
-
-
-@kernel
-def gather_rows() -> Function:
-    def run(X: Rows, rows: Indices, centre: Matrix, scale: Vector, out: OutMatrix) -> None:
-        """out[r] = scale[r] * (X[rows[r]] - centre), then scale[r] for the intercept."""
-        d = centre.shape[1]
-        for r in range(len(rows)):
-            prefetch_row(X, rows[min(r + 4, len(rows) - 1)], rows[min(r + 8, len(rows) - 1)])
-            centre_row(X, rows[r], centre, scale[r], out, r)
-            out[r, d] = scale[r]
+    def run(
+        X: Rows, start: Int, stop: Int, stride: Int, square: Matrix, linear: Matrix,
+        constant: Real, work: OutMatrix, out: OutVector,
+    ) -> None:  # fmt: skip
+        """For each row x in turn, square @ x^2 + linear @ x + constant, or 0 if that is less."""
+        done, no_lane = 0, work[:0]
+        for top in range(start, stop, stride):
+            n = min(work.shape[1], stop - top)
+            for i in range(n):
+                work[0, i] = constant
+            for power in range(1 + len(linear)):
+                add_scores(X, top, n, linear if power else square, work, no_lane, power == 0)
+            for i in range(n):
+                out[unsigned(done + i)] = max(work[0, i], 0.0)
+            done += n
 
     return run
 
@@ -214,21 +204,28 @@ def gather_rows() -> Function:
 @kernel
 def sample_rows() -> Function:
     def run(
-        importance: Vector, spacing: Real, offset: Real, picks: OutIndices,
-        boost: OutVector,
+        curvature: Vector, norms: Vector, wanted: Real, picks: OutIndices, boost: OutVector
     ) -> int:  # fmt: skip
-        """Pick rows systematically, each with chance min(1, importance / spacing).
+        """Pick about `wanted` rows systematically, in proportion to curvature * (1 + norm).
 
-        `boost` takes the inverse of that chance. Returns the number picked.
+        `boost` takes the inverse of each pick's chance. Returns the number picked.
         """
-        count, level = 0, offset * spacing
-        for i in range(len(importance)):
-            share = min(importance[i], spacing)
-            level += share
-            if level >= spacing and share > 0:
-                level -= spacing
-                picks[count], boost[count] = i, spacing / share
-                count += 1
+        n, spacing = len(norms), np.inf
+        # Rows that are sure to be picked leave more of the quota to the others.
+        for _ in range(2):
+            total = 0.0
+            for i in range(n):
+                share = curvature[i] * (1 + norms[i])
+                total += share if share < spacing else spacing
+            spacing = max(total / wanted, 1e-300)
+        count, level = 0, 0.5
+        for i in range(n):
+            chance = min(curvature[i] * (1 + norms[i]) * (1 / spacing), 1.0)
+            level += chance
+            picks[unsigned(count)], boost[unsigned(count)] = i, chance
+            count += level >= count + 1
+        for p in range(count):
+            boost[p] = 1 / boost[p]
         return count
 
     return run

@@ -61,12 +61,13 @@ def _dense_axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
             out[c, unsigned(whole + q)] += factor * X[i, unsigned(whole + q)]
 
 
-def _sparse_dot(X: Rows, i: int, weights: Array, c: int) -> float:
+@inline
+def _sparse_dot(X: Rows, i: int, weights: Array, c: int, square: bool) -> float:
     result = 0.0
     start, stop = span(X, i)
     for p in range(start, stop):
         j, x = entry(X, i, p)
-        result += x * weights[c, j]
+        result += (x * x if square else x) * weights[c, j]
     return result
 
 
@@ -78,7 +79,7 @@ def _sparse_axpy(X: Rows, i: int, factor: float, out: Array, c: int) -> None:
 
 
 # For C order or CSR: dot is X[i] @ weights[c], and axpy is out[c] += factor * X[i].
-dot = by_layout(_dense_dot, _sparse_dot)
+dot = by_layout(_dense_dot, lambda X, i, weights, c: _sparse_dot(X, i, weights, c, False))
 axpy = by_layout(_dense_axpy, _sparse_axpy)
 
 
@@ -92,13 +93,12 @@ def target(y: Array, i: int, column: int, labelled: bool) -> float:
 
 @inline
 def _prefetch_range(array: Array, start: int, stop: int) -> None:
-    for offset in range(start, min(stop, start + 1024), 64 // array.itemsize):
-        prefetch(array, offset)
-    prefetch(array, stop - 1)
+    prefetch(array, start, min(stop, start + 1024))
+    prefetch(array, stop - 1, stop)
 
 
 def _prefetch_sparse(X: Rows, i: int, later: int) -> None:
-    prefetch(X[2], later)
+    prefetch(X[2], later, later + 1)
     start, stop = np.int64(X[2][i]), np.int64(X[2][i + 1])
     _prefetch_range(X[0], start, stop)  # type: ignore[arg-type]
     _prefetch_range(X[1], start, stop)  # type: ignore[arg-type]
@@ -112,24 +112,51 @@ prefetch_row = by_layout(
 )
 
 
-def _centre_dense(X: Rows, i: int, centre: Array, factor: float, out: Array, r: int) -> None:
+def _prefetch_columns(X: Rows, rows: Array, top: int, n: int, start: float, stop: float) -> None:
+    n_rows, d = X.shape
+    if n > 0 and rows[top + n - 1] - rows[top] < 4 * n:
+        for j in range(int(start * d), int(stop * d)):
+            _prefetch_range(X, j * n_rows + rows[top], j * n_rows + rows[top + n - 1] + 1)
+
+
+def _prefetch_each(X: Rows, rows: Array, top: int, n: int, start: float, stop: float) -> None:
+    for r in range(top + int(start * n), top + int(stop * n)):
+        prefetch_row(X, rows[unsigned(r)], rows[unsigned(r)])
+
+
+# prefetch_rows loads the n rows from rows[top], from one share of them to another.
+prefetch_rows = by_layout(_prefetch_each, _prefetch_each, _prefetch_columns)
+
+
+def _centre_dense(X: Rows, rows: Array, top: int, n: int, centre: Array, out: Array) -> None:
     d = X.shape[1]
     for j in range(0, d, LANES):
-        moved = fma(splat(-1.0), load(centre, 0, j, d - j), load(X, i, j, d - j))
-        store(out, r, j, d - j, fma(splat(factor), moved, splat(0.0)))
+        shift = load(centre, 0, j, d - j)
+        for r in range(n):
+            row = load(X, rows[unsigned(top + r)], j, d - j)
+            store(out, r, j, out.shape[1] - j, fma(splat(-1.0), shift, row))
 
 
-def _centre_entries(X: Rows, i: int, centre: Array, factor: float, out: Array, r: int) -> None:
-    for column in range(centre.shape[1]):
-        out[r, column] = -centre[0, column] * factor
-    start, stop = span(X, i)
-    for p in range(start, stop):
-        j, x = entry(X, i, p)
-        out[r, j] = (x - centre[0, j]) * factor
+def _centre_sparse(X: Rows, rows: Array, top: int, n: int, centre: Array, out: Array) -> None:
+    for r in range(n):
+        for column in range(centre.shape[1]):
+            out[r, column] = -centre[0, column]
+        i = rows[unsigned(top + r)]
+        start, stop = span(X, i)
+        for p in range(start, stop):
+            j, x = entry(X, i, p)
+            out[r, j] = x - centre[0, j]
 
 
-# centre_row writes factor * (X[i] - centre[0]) to out[r].
-centre_row = by_layout(_centre_dense, _centre_entries, _centre_entries)
+def _centre_columns(X: Rows, rows: Array, top: int, n: int, centre: Array, out: Array) -> None:
+    for j in range(X.shape[1]):
+        shift = centre[0, j]
+        for r in range(n):
+            out[r, j] = X[unsigned(rows[unsigned(top + r)]), j] - shift
+
+
+# centre_rows writes X[rows[top + r]] - centre[0] to out[r], and maybe zeros after it.
+centre_rows = by_layout(_centre_dense, _centre_sparse, _centre_columns)
 
 
 @inline
@@ -146,13 +173,6 @@ def _load4(A: Array, rows: Any, j: int, count: int, square: bool) -> Any:
 def _four_rows(first: int, last: int) -> Any:
     """Past the end, the last row stands in; callers drop its products."""
     return first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
-
-
-@inline
-def _prefetch4(A: Array, start: int, width: int) -> None:
-    """Start loading four rows' worth from a flat offset, if tiles hold whole rows."""
-    for offset in range(start, start + 4 * width * (width == A.shape[1]), 64 // A.itemsize):
-        prefetch(A, offset)
 
 
 @inline
@@ -180,8 +200,8 @@ def inner_products(
     zero = splat(0.0)
     for r in range(0, height, 4):
         rows = _four_rows(top + r, top + height - 1)
-        if width <= 256:  # Short interleaved rows defeat the processor's own prefetcher.
-            _prefetch4(A, (top + r) * width + 1024, width)
+        if A.shape[1] <= 256:  # Short interleaved rows defeat the processor's own prefetcher.
+            prefetch(A, (top + r) * width + 1024, (top + r + 4) * width + 1024)
         for c in range(0, len(B), 2):
             sums = others = (zero, zero, zero, zero)
             for j in range(0, width, LANES):
@@ -217,7 +237,8 @@ def combine_rows(
     """out[c] += B[c] @ T for a tile T of A, or its square; 4 rows by 2 outputs at once."""
     for r in range(0, height, 4):
         rows = _four_rows(top + r, top + height - 1)
-        _prefetch4(A, (top + r + height) * width, 0 if square else width)  # The next tile.
+        if width == A.shape[1] and not square:  # The next tile.
+            prefetch(A, (top + r + height) * width, (top + r + height + 4) * width)
         for c in range(0, len(B), 2):
             b, others = (
                 _factors(B, c, r, height - r),
@@ -230,7 +251,9 @@ def combine_rows(
                     _add_mix(others, x, out, c + 1, j, width - j)
 
 
-def _sparse_scores(X: Rows, top: int, n: int, weights: Array, out: Array, lane: Array) -> None:
+def _sparse_scores(
+    X: Rows, top: int, n: int, weights: Array, out: Array, lane: Array, square: bool
+) -> None:
     k = len(out)
     for r in range(n):
         start, stop = span(X, top + r)
@@ -238,10 +261,10 @@ def _sparse_scores(X: Rows, top: int, n: int, weights: Array, out: Array, lane: 
             sums = splat(0.0)
             for p in range(start, stop):
                 j, x = entry(X, top + r, p)
-                sums = fma(splat(x), load(weights, j, c, k - c), sums)
+                sums = fma(splat(x * x if square else x), load(weights, j, c, k - c), sums)
             store(lane, 0, c, k - c, sums)
         for c in range(k):
-            out[c, r] += lane[0, c] if lane.size else dot(X, top + r, weights, c)
+            out[c, r] += lane[0, c] if lane.size else _sparse_dot(X, top + r, weights, c, square)
 
 
 def _sparse_sums(
@@ -267,16 +290,16 @@ def _sparse_sums(
                 )
 
 
-# For the n rows T from `top`, add_scores adds weights @ T.T to `out`, and add_sums
-# adds factors @ T. A non-empty `lane` is scratch, and says that the (output, column)
-# array is transposed, which brings the outputs of a sparse entry to one cache line.
+# For the n rows T from `top`, or their squares, add_scores adds weights @ T.T to `out`,
+# and add_sums adds factors @ T. A non-empty `lane` is scratch, and says that the (output,
+# column) array is transposed, which brings the outputs of a sparse entry to one cache line.
 add_scores = by_layout(
-    lambda X, top, n, weights, out, lane: inner_products(
-        X, top, n, 0, X.shape[1], weights, out, False
+    lambda X, top, n, weights, out, lane, square: inner_products(
+        X, top, n, 0, X.shape[1], weights, out, square
     ),
     _sparse_scores,
-    lambda X, top, n, weights, out, lane: combine_rows(
-        X.T, 0, X.shape[1], top, n, weights, out, False
+    lambda X, top, n, weights, out, lane, square: combine_rows(
+        X.T, 0, X.shape[1], top, n, weights, out, square
     ),
 )
 add_sums = by_layout(

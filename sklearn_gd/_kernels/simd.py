@@ -111,11 +111,12 @@ def _store(
             )
 
 
-def _prefetch(context: Any, builder: Any, kinds: Any, array: Any, offset: Any) -> None:
+def _prefetch(context: Any, builder: Any, kinds: Any, array: Any, start: Any, stop: Any) -> None:
     data = context.make_array(kinds[0])(context, builder, array).data
-    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
     read, keep, is_data = _I32(0), _I32(3), _I32(1)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, is_data)
+    with cgutils.for_range_slice(builder, start, stop, _I64(512 // kinds[0].dtype.bitwidth)) as at:
+        address = builder.bitcast(builder.gep(data, [at[0]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, is_data)
 
 
 def _splat(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
@@ -159,5 +160,5 @@ def total(vector: Array) -> float:
 
 
 @_compiled_as(types.void, _prefetch)
-def prefetch(array: Array, offset: int) -> None:
-    """Ask the processor to start loading the element at a flat offset."""
+def prefetch(array: Array, start: int, stop: int) -> None:
+    """Start loading a cache line at a time, between two 64-bit flat offsets."""

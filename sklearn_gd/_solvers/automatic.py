@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._data import Block, InMemory
+from .._data import Block
 from .._kernels import stream
 from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
@@ -64,12 +64,14 @@ def _select_columns(block: Block, position: int, columns: Array) -> Block:
 
 def _without_empty_columns(objective: Objective) -> tuple[Objective, Array | slice]:
     """Drop the unused columns of hashed features; say which model columns remain."""
-    data, (centre, variance) = objective.data, objective.moments
-    used = np.flatnonzero(variance)
-    if 2 * data.size > data.n_rows * data.n_features or not 0 < 2 * len(used) < len(variance):
+    data = objective.data
+    if data.dense:
         return objective, slice(None)
-    fewer = data.transform(_select_columns, used)
-    fewer.n_features = len(used)
+    centre, variance = objective.moments
+    used = np.flatnonzero(variance)
+    if not 0 < 2 * len(used) < len(variance):
+        return objective, slice(None)
+    fewer = data.transform(_select_columns, used, n_features=len(used))
     narrow = Objective(fewer, objective.settings, objective.outputs)
     narrow.moments, narrow.targets = (centre[used], variance[used]), objective.targets
     return narrow, np.append(used, data.n_features)
@@ -78,7 +80,8 @@ def _without_empty_columns(objective: Objective) -> tuple[Objective, Array | sli
 def _descents(terrain: Terrain, start: Array | None) -> list[Descent]:
     objective, group = terrain.objective, terrain.group
     baseline, columns = objective.baseline(), objective.outputs.columns
-    sums = objective.sums_at(baseline[None, :, -1:])
+    sums = terrain.summary and terrain.summary.sums(baseline, columns)
+    sums = sums or objective.sums_at(baseline[None, :, -1:])
     if not np.isfinite(sums.loss).all():
         raise NotFiniteError
     if start is not None:
@@ -101,10 +104,10 @@ def _samples(terrain: Terrain) -> list[int]:
     """The samples of a fit, each as "one tile in so many"; the last is all the rows."""
     samples, rows = [1], terrain.objective.targets[1]
     smallest = max(4000, 15 * terrain.width, 2e5 / terrain.width, 200 * terrain.group)
-    if terrain.settings.loss.quadratic and terrain.sample_rate(terrain.kinds[-1], 1) == 1:
+    if terrain.summary:
         return samples  # One step on all the rows is exact.
     # A sample of a distributed data set costs a whole round trip, so there are fewer.
-    growth = 4 if isinstance(terrain.objective.data, InMemory) else 32
+    growth = 32 if terrain.objective.data.block is None else 4
     while terrain.settings.solver == "sgd" and rows / (samples[0] * growth) >= smallest:
         samples.insert(0, samples[0] * growth)
     return samples
@@ -124,26 +127,24 @@ def _descend(
     requests = {descent: next(run) for descent, run in runs.items()}
     while requests:
         active = list(requests)
-        probe = objective.probe(
+        sums = terrain.sums(
             np.concatenate(list(requests.values())),
             np.concatenate([descent.columns for descent in active]),
             np.array([descent.shape for descent in active]),
-            terrain.centre,
+            every,
+            any(descent.exact for descent in active),
         )
-        sums = objective.sums(probe, True, every, terrain.seed)
-        gradient = sums.gradient
-        gradient[:, :-1] -= gradient[:, -1:] * terrain.centre
-        gradient *= terrain.live
         step_sizes = []
-        for i, descent in enumerate(active):
-            own, n_steps = gradient[i * group : (i + 1) * group], descent.n_steps
-            numbers = (
-                float(sums.loss[i]),
-                float(sums.smoothed_loss[i]),
-                float(sums.squared_slope[i]),
-            )
+        numbers = zip(
+            sums.loss.tolist(),
+            sums.smoothed_loss.tolist(),
+            sums.squared_slope.tolist(),
+            strict=True,
+        )
+        for i, (descent, totals) in enumerate(zip(active, numbers, strict=True)):
+            own, n_steps = sums.gradient[i * group : (i + 1) * group], descent.n_steps
             try:
-                requests[descent] = runs[descent].send(Reading(*numbers, own, sums.weight))
+                requests[descent] = runs[descent].send(Reading(*totals, own, sums.weight))
             except StopIteration:
                 del requests[descent]
             if descent.n_steps > n_steps:

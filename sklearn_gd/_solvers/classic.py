@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Block, InMemory
-from .._data.block import NO_STACK
+from .._data import Block
+from .._data.block import NO_STACK, aligned_zeros
 from .._kernels import updates
 from .._kernels.compiler import Array
 from .._kernels.epochs import run_epochs
@@ -21,7 +21,7 @@ _CALL_WORK = 2**26
 def is_direct(settings: Settings) -> bool:
     """Whether each row updates the weights at once, with no other state."""
     simple = settings.optimizer == "plain" and settings.batch_size == 1
-    extras = settings.l1 or settings.positive or settings.average
+    extras = settings.constrained or settings.average
     return simple and settings.solver == "sgd" and not extras
 
 
@@ -39,16 +39,6 @@ def _options(settings: Settings) -> Array:
     return np.array(numbers, np.float64)
 
 
-def _aligned_zeros(*shape: int) -> Array:
-    """Zeros that start on a cache line, if there are enough of them for that to matter."""
-    size = math.prod(shape)
-    if size < 64:
-        return np.zeros(shape)
-    spare = np.zeros(size + 7)
-    start = -spare.ctypes.data // 8 % 8
-    return spare[start : start + size].reshape(shape)
-
-
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
@@ -64,7 +54,7 @@ class Stepper:
             return
         k, width = model.shape
         extra = 0 if self.direct else width
-        slots = _aligned_zeros(1 if self.direct else updates.PAID + 1, k, width)
+        slots = aligned_zeros(1 if self.direct else updates.PAID + 1, k, width)
         slots[updates.WEIGHT] = model
         clock = np.zeros(updates.TOUCHED + 1)
         clock[updates.SCALE] = 1.0
@@ -147,7 +137,7 @@ def seed_array(settings: Settings, seed: int) -> Array:
 
 def row_major(objective: Objective) -> Block:
     """The rows of an objective, in the order that row-by-row steps need."""
-    if not isinstance(objective.data, InMemory):
+    if objective.data.block is None:
         raise ValueError(
             "The classic solver='sgd' visits rows one after another, which has no "
             "distributed form. For Dask input use solver='batch', or leave eta, optimizer, "

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from .._kernels.stream import chunk_losses
 from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from . import classic, rates
-
-Memory = dict[str, Any]
+from .online import Memory
 
 # The loss has diverged once it is this many times that of the zero model.
 _EXPLODED = 1e3
@@ -125,7 +123,7 @@ class Stream:
         rate = classic.scheduled(settings, settings.eta or 1.0, memory["calls"])
         table = np.array(rate, ndmin=2)
         if settings.eta is None:
-            stable = rates.rate_for(rates.row_curvatures(block, order, settings), settings)
+            stable = rates.rate_for(rates.row_curvatures(block, settings), settings)
             etas = np.minimum.accumulate(np.minimum(stable, memory["eta"]))
             memory["eta"] = float(etas[-1])
             table = table * (etas[-1:] if settings.shuffle else etas)

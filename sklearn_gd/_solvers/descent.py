@@ -14,9 +14,10 @@ import numpy as np
 from .._kernels.compiler import Array
 from .._kernels.losses import SMOOTHING, TAIL, WIDTH
 from . import directions, trust
+from .costs import DIAGONAL, FULL
 from .curvature import Diagonal, Matrix
 from .search import Point, Reading, first_order_change, line_search
-from .terrain import DIAGONAL, FULL, Terrain
+from .terrain import Terrain
 
 Run = Generator[Array, Reading, None]
 
@@ -47,7 +48,7 @@ class Descent:
         self.baseline_loss = math.inf
         self.n_steps, self.step_size, self.converged = 0, 0.0, False
 
-        self.kind, self.exact = terrain.first_kind(), False
+        self.kind, self.exact = terrain.costs.first_kind, False
         self._basis: Array | None = None
         self._unwhitened: Diagonal | Matrix | None = None
         self._pairs: collections.deque[directions.Pair] = collections.deque(maxlen=terrain.n_pairs)
@@ -83,14 +84,17 @@ class Descent:
                 self._restart()
                 continue
             if every > 1 and (gain + bias <= target or len(self.values) > 30):
+                self._hand_on()
                 return
             near = every == 1 and gain <= target / 4 and bias <= target / 2
             if self._sharpen(gain, target) if near else self._undamp(direction, gain):
                 self.gains.pop()
+                if self.exact and self.terrain.summary:  # Its rounding would now show.
+                    self.here = yield from self._evaluate(self.here.x)
                 self._refresh()
             elif near and trust.vouched(self, gain, target):
                 # A last step is almost free on small data, and sets the zeros of L1.
-                cheap = self.terrain.iteration_cost(1) < 1e7
+                cheap = self.terrain.costs.iteration(1) < 1e7
                 if (cheap or self.terrain.constrained) and gain > 1e-20 * self.here.value:
                     yield from self._step(direction, gain, tries=1)
                 self.converged = True
@@ -120,12 +124,12 @@ class Descent:
     def _evaluate(self, x: Array) -> Generator[Array, Reading, Point]:
         reading = yield x
         gradient = self.terrain.l2 * x
-        penalty = 0.5 * np.vdot(gradient, x)
+        penalty = 0.5 * float(np.vdot(gradient, x))
         if self.settings.l1:
-            penalty += np.vdot(self.terrain.l1, np.abs(x))
+            penalty += float(np.vdot(self.terrain.l1, np.abs(x)))
         gradient += reading.gradient
         bias = reading.loss - reading.smoothed_loss
-        bias -= 0.5 * self.shape[SMOOTHING] * reading.squared_slope
+        bias -= 0.5 * self.shape.item(SMOOTHING) * reading.squared_slope
         objective, value = reading.loss + penalty, reading.smoothed_loss + penalty
         return Point(x, objective, value, gradient, bias, reading)
 
@@ -201,11 +205,16 @@ class Descent:
         if refresh:
             self._refresh()
 
-    def _refresh(self) -> None:
+    def _hand_on(self) -> None:
+        """Measure curvature for the next sample, on this one, where passes are cheaper."""
+        if self.kind == FULL and not self.settings.loss.quadratic and self.since.drop:
+            self._refresh(passes=2)
+
+    def _refresh(self, passes: float = 1) -> None:
         terrain, weight = self.terrain, self.here.reading.weight or 1.0
         probe = terrain.objective.probe(self.here.x, self.columns, self.shape[None], terrain.centre)
         self.curvature = terrain.curvature(
-            probe, self.kind, self.every, weight, self.exact, self._basis
+            probe, self.kind, self.every, weight, self.exact, self._basis, passes, self._unwhitened
         )
         self.since = _Since(self.every, self.shape[TAIL])
         if self._basis is None:
@@ -216,10 +225,10 @@ class Descent:
     def _wants_refresh(self) -> bool:
         """Buy new curvature, or a richer kind, once steps have cost about as much."""
         terrain, every, since = self.terrain, self.every, self.since
-        quadratic, cost = self.settings.loss.quadratic, terrain.iteration_cost(every)
+        quadratic, cost = self.settings.loss.quadratic, terrain.costs.iteration(every)
         self._spent += cost
-        richer = [kind for kind in terrain.kinds if kind > self.kind]
-        if richer and self._spent >= terrain.refresh_cost(richer[0], every) / 2:
+        richer = [kind for kind in terrain.costs.kinds if kind > self.kind]
+        if richer and self._spent >= terrain.costs.refresh(richer[0], every) / 2:
             self.kind = richer[0]
             return True
         if self.kind == DIAGONAL:
@@ -228,8 +237,12 @@ class Descent:
         if quadratic:
             return slow and since.every > every
         far = self.step_size < 1 or since.drop > 0.05 * self.here.value
-        price = terrain.refresh_cost(self.kind, every)
-        return price <= cost or (since.steps * cost >= price / 3 and (far or slow))
+        price = terrain.costs.refresh(self.kind, every)
+        # The step after one this small is likely to be the last.
+        moved = since.drop > 1e-4 * self.here.value or self.settings.loss.piecewise
+        return (price <= cost and (moved or slow)) or (
+            since.steps * cost >= price / 3 and (far or slow)
+        )
 
     def _sharpen(self, gain: float, target: float) -> bool:
         """The gain is small: ask for better curvature if this one could be hiding more."""
@@ -237,11 +250,14 @@ class Descent:
         if trust.bounded(self, target):
             return False
         if self.kind != FULL:
-            self.kind = FULL if FULL in terrain.kinds else self.kind
+            self.kind = FULL if FULL in terrain.costs.kinds else self.kind
             return self.kind == FULL
         if trust.stale(self, gain, target):
             self.shape[TAIL] = trust.NO_TAIL
-            return True
+            # One more step may be cheaper, and shrink the gain until this curvature will do.
+            next_gain = gain * gain / max(self.gains[-2:][0], 1e-300)
+            dear = terrain.costs.refresh(FULL, 1) > 1.5 * terrain.costs.iteration(1)
+            return not dear or trust.stale(self, next_gain, target)
         assert isinstance(curvature, Matrix)
         if self.exact or not curvature.hides(self.slope(), terrain.resolution(), target):
             return False

@@ -6,12 +6,13 @@ slope at a time do not, and their duality gap proves convergence.
 
 import numpy as np
 
-from .._data import InMemory, tasks
+from .._data import tasks
 from .._kernels import dual
 from .._kernels.compiler import Array
 from . import classic, trust
+from .costs import DIAGONAL
 from .descent import Descent, Run
-from .terrain import DIAGONAL, Terrain
+from .terrain import Terrain
 
 # The ascent hands over to gradient steps if this many rounds do not halve its gap.
 _PATIENCE = 25
@@ -20,8 +21,10 @@ _PATIENCE = 25
 def suits(terrain: Terrain) -> bool:
     """Whether to try the ascent first."""
     ridge = terrain.settings.l2 > 0 and not terrain.constrained
-    local = isinstance(terrain.objective.data, InMemory)
-    return terrain.settings.loss.piecewise and ridge and local and terrain.first_kind() == DIAGONAL
+    local = terrain.objective.data.block is not None
+    return (
+        terrain.settings.loss.piecewise and ridge and local and terrain.costs.first_kind == DIAGONAL
+    )
 
 
 class DualAscent(Descent):
@@ -36,9 +39,9 @@ class DualAscent(Descent):
 
     def _ascend(self) -> Run:
         terrain, l2 = self.terrain, self.settings.l2
-        block, rows = classic.row_major(terrain.objective), np.arange(terrain.objective.data.n_rows)
-        shares = block.weights_of(rows) / terrain.objective.targets[0]
-        norms = tasks.raw_squared_norms(block, rows)
+        block = classic.row_major(terrain.objective)
+        shares = block.weights_of(slice(None)) / terrain.objective.targets[0]
+        norms = tasks.squared_norms(block, block.tiles)
         # The intercept is penalised about its last value, which in the limit is no penalty.
         bias = self.settings.fit_intercept * 0.03 * (shares @ norms)
         duals = np.zeros((block.n_rows, 4))

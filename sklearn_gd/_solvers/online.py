@@ -95,7 +95,7 @@ class Stream:
     @functools.cached_property
     def _absorb_batch(self) -> Any:
         settings = self.settings
-        solve = solve_sparse if settings.l1 or settings.positive else solve_smooth
+        solve = solve_sparse if settings.constrained else solve_smooth
         return absorb_batch("", self.outputs.evaluate, solve, settings.loss.quadratic)
 
     def update(

@@ -13,7 +13,7 @@ from .._objective import NotFiniteError, Objective, Outputs
 from .._settings import Settings
 
 
-def _stiffness(block: Block, rows: Array, settings: Settings) -> Array | float:
+def _stiffness(block: Block, rows: Array | slice, settings: Settings) -> Array | float:
     """The curvature of each row's loss on the way from zero to a good fit."""
     if settings.loss.domain:
         return np.maximum(block.y[rows].max(axis=1), 1.0)
@@ -21,9 +21,9 @@ def _stiffness(block: Block, rows: Array, settings: Settings) -> Array | float:
 
 
 @np.errstate(all="ignore")
-def row_curvatures(block: Block, rows: Array, settings: Settings) -> Array:
+def row_curvatures(block: Block, settings: Settings) -> Array:
     """The largest curvature of each row's weighted loss, in any direction."""
-    norms = tasks.raw_squared_norms(block, rows) + settings.fit_intercept
+    norms, rows = tasks.squared_norms(block, block.tiles) + settings.fit_intercept, slice(None)
     return norms * block.weights_of(rows) * _stiffness(block, rows, settings)
 
 
@@ -72,7 +72,7 @@ def stable_rate(objective: Objective, block: Block | None) -> float:
     size = settings.batch_size
     curvature = _mean_curvature(objective) if block is None or size > 1 else 0.0
     if block is not None:
-        worst = row_curvatures(block, np.arange(block.n_rows), settings).max()
+        worst = row_curvatures(block, settings).max()
         curvature += max(worst - curvature, 0.0) / size
     if not math.isfinite(curvature):
         raise NotFiniteError

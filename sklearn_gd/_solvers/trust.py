@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .terrain import FULL
+from .costs import FULL
 
 if TYPE_CHECKING:
     from .descent import Descent
@@ -25,7 +25,7 @@ def target(descent: "Descent") -> float:
         return here.objective * here.x.size * descent.every / terrain.objective.targets[1]
     tol = max(settings.tol or 0.0, 1e-15) * (100 if settings.loss.kinked else 1)
     # J cannot be measured more finely than the rounding of the scores allows.
-    noise = 2e-16 * float((np.abs(here.x) @ terrain.magnitude).max())
+    noise = 2e-16 * max(np.abs(here.x).dot(terrain.magnitude).tolist())
     floor = noise * (math.sqrt(here.reading.squared_slope) + 30 * noise)
     # A J that tends to zero, as on separable classes, has no relative gap.
     zero = 1e-26 if settings.loss.quadratic and descent.kind == FULL else 1e-6 * tol
@@ -72,13 +72,15 @@ def stale(descent: "Descent", gain: float, amount: float) -> bool:
 
 
 def vouched(descent: "Descent", gain: float, amount: float) -> bool:
-    """Whether a small gain, from curvature that is not stale, can be believed."""
+    """Whether a small gain can be believed."""
     loss, gains = descent.settings.loss, descent.gains
     if bounded(descent, amount):
         return True
     if descent.kind != FULL:
         patience = 2 * descent.settings.n_iter_no_change
         return _stagnant(descent, amount / (10 if loss.kinked else 1), patience)
+    if stale(descent, gain, amount):
+        return False
     # Near an optimum, gains collapse. Those that shrink only steadily come from the
     # curvature of a few outlying rows, which the steps are wearing away.
     collapsed = descent.step_size <= 1 and len(gains) > 1 and gain < 0.1 * gains[-2]

@@ -67,6 +67,10 @@ def as_labels(y: Array, warn: bool = True) -> Array:
 
 def distinct_labels(y: Array) -> Array:
     """The sorted classes of a vector of labels."""
+    if len(y) and y.dtype.kind in "iub":
+        least, most = y.min(), y.max()
+        if int(most) - int(least) == 1:
+            return np.array([least, most])
     labels = pd.unique(y) if len(y) > 1000 and y.dtype.kind in "Oiuf" else y
     if y.dtype.kind not in "iubUS":
         _refuse_missing(labels)
@@ -100,8 +104,11 @@ def class_indices(y: Array, classes: Array) -> Array:
         positions = {label: float(i) for i, label in enumerate(classes.tolist())}
         return np.array([positions.get(label, -1.0) for label in y.tolist()])
     if y.dtype.kind in "iubf" and classes.dtype.kind in "iubf":
-        if len(classes) == 2:
-            return (y == classes[1]) * 2.0 + (y == classes[0]) - 1.0
+        if len(classes) <= 8:
+            found = np.full(len(y), -1, np.int8)
+            for count, label in enumerate(classes, 1):
+                found += (y == label).view(np.int8) * count
+            return found.astype(np.float64)
         found = np.minimum(classes.searchsorted(y), len(classes) - 1)
         return np.where(classes[found] == y, found, -1.0)
     return pd.Index(classes).get_indexer(pd.Index(y)).astype(np.float64)

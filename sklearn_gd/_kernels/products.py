@@ -1,0 +1,111 @@
+"""Weighted sums of the outer products of rows.
+
+The rows are *extended*: X[rows[r]] - centre, then 1 for the intercept, then extra[r].
+"""
+
+import numpy as np
+
+from .compiler import (
+    Array,
+    Flag,
+    Function,
+    Indices,
+    Matrix,
+    OutMatrix,
+    OutStack,
+    Rows,
+    inline,
+    kernel,
+)
+from .rows import centre_rows, prefetch_rows, unsigned
+from .simd import LANES, fma, load, splat, store
+
+# Rows at a time: two copies of them should stay in the fastest cache.
+TILE = 64
+
+
+@inline
+def _extend(
+    X: Rows, rows: Array, top: int, n: int, centre: Array, extra: Array, out: Array
+) -> None:
+    d = centre.shape[1]
+    centre_rows(X, rows, top, n, centre, out)
+    for r in range(n):
+        out[r, d] = 1.0
+        for c in range(extra.shape[1]):
+            out[r, unsigned(d + 1 + c)] = extra[unsigned(top + r), c]
+
+
+@kernel
+def gather_rows() -> Function:
+    def run(X: Rows, rows: Indices, centre: Matrix, extra: Matrix, out: OutMatrix) -> None:
+        """Write the extended rows to `out`."""
+        for top in range(0, len(rows), TILE):
+            n = min(TILE, len(rows) - top)
+            prefetch_rows(X, rows, top + n, min(TILE, len(rows) - top - n), 0.0, 1.0)
+            _extend(X, rows, top, n, centre, extra, out[top:])
+
+    return run
+
+
+@inline
+def _add_square(A: Array, B: Array, n: int, a: int, b: int, out: Array) -> None:
+    """Add A' B, over n rows, to the part of the 8 by 8 square at (a, b) that lies in `out`."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+    for r in range(n):
+        x = load(B, r, b, LANES)
+        s0 = fma(splat(A[r, unsigned(a)]), x, s0)
+        s1 = fma(splat(A[r, unsigned(a + 1)]), x, s1)
+        s2 = fma(splat(A[r, unsigned(a + 2)]), x, s2)
+        s3 = fma(splat(A[r, unsigned(a + 3)]), x, s3)
+        s4 = fma(splat(A[r, unsigned(a + 4)]), x, s4)
+        s5 = fma(splat(A[r, unsigned(a + 5)]), x, s5)
+        s6 = fma(splat(A[r, unsigned(a + 6)]), x, s6)
+        s7 = fma(splat(A[r, unsigned(a + 7)]), x, s7)
+    for q, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        if a + q < len(out):
+            count = len(out) - b
+            store(out, a + q, b, count, fma(splat(1.0), sums, load(out, a + q, b, count)))
+
+
+@kernel
+def sum_products() -> Function:
+    def run(
+        X: Rows, rows: Indices, centre: Matrix, extra: Matrix, factors: Matrix, paired: Flag,
+        work: OutMatrix, out: OutStack,
+    ) -> None:  # fmt: skip
+        """Add the products to each matrix of `out`, weighted by its row of `factors`.
+
+        If `paired`, the weights are the products of rows (1, 0), (2, 0), (2, 1) and so
+        on. No factors means 1. `work` holds two tiles of zeros, padded to whole vectors.
+        """
+        width, plain, scaled = out.shape[1], work[:TILE], work[TILE:]
+        right, strips = scaled if factors.size else plain, -(-width // LANES)
+        share = 2 / (strips * (strips + 1))
+        for top in range(0, len(rows), TILE):
+            n = min(TILE, len(rows) - top)
+            _extend(X, rows, top, n, centre, extra, plain)
+            first, second = np.int64(paired), 0
+            coming, loaded = min(TILE, len(rows) - top - n), 0.0
+            for m in range(len(out)):
+                for r in range(n if factors.size else 0):
+                    factor = factors[unsigned(first), unsigned(top + r)]
+                    factor *= factors[unsigned(second), unsigned(top + r)] if paired else 1.0
+                    for j in range(0, width, LANES):
+                        row = fma(splat(factor), load(plain, r, j, LANES), splat(0.0))
+                        store(scaled, r, j, LANES, row)
+                second += 1
+                if second == first or not paired:
+                    first, second = first + 1, 0
+                for a in range(0, width, LANES):
+                    for b in range(0, a + 1, LANES):
+                        if m == 0:  # Memory works on the next tile meanwhile.
+                            prefetch_rows(X, rows, top + n, coming, loaded, loaded + share)
+                            loaded += share
+                        _add_square(plain, right, n, a, b, out[m])
+        for m in range(len(out)):
+            for a in range(width):
+                for b in range(a):
+                    out[m, b, a] = out[m, a, b]
+
+    return run
