@@ -112,10 +112,15 @@ class Objective:
         """The mean loss of each model in a stack, from one pass."""
         return self.sums_at(models).loss.reshape(len(models), -1).sum(axis=1)
 
-    def penalty(self, model: Array) -> float:
-        l1, l2, coef = self.settings.l1, self.settings.l2, model[:, :-1]
-        value = 0.5 * l2 * np.einsum("ij,ij->", coef, coef) if l2 else 0.0
-        return float(value + l1 * np.abs(coef).sum() if l1 else value)
+    def penalties(self, models: Array) -> Array:
+        """The penalty of each model in a stack."""
+        l1, l2, coef = self.settings.l1, self.settings.l2, models[:, :, :-1]
+        values = 0.5 * l2 * np.einsum("mij,mij->m", coef, coef) if l2 else np.zeros(len(models))
+        return values + l1 * np.abs(coef).sum(axis=(1, 2)) if l1 else values
+
+    def values(self, models: Array) -> list[float]:
+        """J of each model in a stack, from one pass."""
+        return (self.losses(models) + self.penalties(models)).tolist()
 
     @functools.cached_property
     def targets(self) -> tuple[float, int, Array]:

@@ -5,6 +5,7 @@ Numba's own pools abort under concurrent callers or kill forked children.
 
 import collections
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -82,7 +83,10 @@ def thread_map(function: Callable[[Any], T], items: Sequence[Any], n_jobs: int |
         finally:
             queue.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    helpers = [process.pool.submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+    helpers = [
+        process.pool.submit(contextvars.copy_context().run, work)  # It holds np.errstate.
+        for _ in range(min(n_threads, len(items)) - 1)
+    ]
     work()
     for future in helpers:
         if not future.cancel():

@@ -262,7 +262,7 @@ class DescentPathDisplay:
         line[:, *places[0]] = first
         for row, value in zip(values, second, strict=True):
             line[:, *places[1]] = value
-            row[:] = objective.losses(line) + [objective.penalty(own) for own in line]
+            row[:] = objective.values(line)
         return cls(path, (first, second), values, labels=labels, name=name).plot(ax, **kwargs)
 
     def plot(self, ax: Any = None, **kwargs: Any) -> Self:

@@ -96,6 +96,14 @@ class Block:
         """The first row of every tile."""
         return range(0, self.n_rows, self.tile)
 
+    def row_at(self, share: float) -> int:
+        """The row before which a share of a pass's work lies."""
+        row = share * self.n_rows
+        if self.sparse:  # The work is partly in the rows, and mostly in their entries.
+            by_entries = self.X.indptr.searchsorted(self.X.indptr.dtype.type(share * self.size))
+            row += (by_entries - row) * self.size / (self.size + 4 * self.n_rows)
+        return int(row)
+
     def count(self, tiles: range) -> int:
         """The number of rows in some tiles."""
         return (len(tiles) - 1) * self.tile + min(self.tile, tiles.stop - tiles[-1])

@@ -76,7 +76,7 @@ def split_rows(block: Block, effort: float, result_size: int, every: int = 1) ->
     # The calling thread takes the first piece, and is at work while the others wake.
     ahead = _WAKING / work
     shares = (ahead + (1 - ahead) * piece / count for piece in range(1, count))
-    cuts = sorted({0, block.n_rows, *(int(share * block.n_rows / step) * step for share in shares)})
+    cuts = sorted({0, block.n_rows, *(block.row_at(share) // step * step for share in shares)})
     return [range(start, stop, step) for start, stop in itertools.pairwise(cuts)]
 
 

@@ -115,6 +115,11 @@ def target_sums(block: Block, tiles: range, n_columns: int) -> tuple[Any, ...]:
     return weight, count, np.einsum("i,ij->j", weights, y) if weighted else y.sum(axis=0)
 
 
+def curvature_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
+    """For each output, the sum of the rows' curvatures."""
+    return (sum(kept[1].sum(axis=1) for _, _, kept in probe.row_terms(block, tiles)),)
+
+
 def diagonal_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
     """For each output, the sums of h, h x and h x^2, where h is a row's curvature."""
     mass: Any = 0.0

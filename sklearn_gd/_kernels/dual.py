@@ -33,7 +33,7 @@ def dual_sweep(evaluate: Function) -> Function:
         for position in range(n):
             soon = order[min(position + LOOKAHEAD, n - 1)]
             prefetch_row(X, soon, order[min(position + 2 * LOOKAHEAD, n - 1)])
-            prefetch(duals, 4 * soon, 4 * soon + 1)
+            prefetch(duals, 4 * soon)
             i = order[position]
             old, reach = duals[i, SLOPE], duals[i, REACH]
             # The best slope is that of the loss smoothed by `reach`, at the score that

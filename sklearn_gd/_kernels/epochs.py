@@ -20,6 +20,7 @@ from .compiler import (
 )
 from .rows import axpy, by_layout, dot, entry, prefetch_row, span, target, unsigned
 from .simd import prefetch
+from .sweep import sweep
 from .updates import (
     BATCH,
     GRADIENT,
@@ -104,50 +105,60 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
         `seed` is empty, a visit from 0 shuffles first. Unless `models` is empty, each
         visit ends by writing the model there. `finish` ends a short mini-batch.
         """
-        k, d, n = 1 if single else len(columns), slots.shape[2] - 1, len(order)
+        k, d, n = 1 if single else len(columns), unsigned(slots.shape[2] - 1), len(order)
         scores, targets, curvatures = np.empty((k, 1)), np.empty((k, 1)), np.empty((k + 2, 1))
-        weight = np.empty(1)
+        # A direct step is put off until the next row is scored: `factors` times row `last`.
+        weight, factors, products, last = np.empty(1), np.zeros(k + 3), np.empty(k), 0
         coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
         for epoch in range(len(rates)):
             if len(seed) and start == 0:
                 shuffle(order, seed)
             scale, steps = clock[SCALE], clock[STEPS]
             for position in range(start, stop):
-                soon = order[min(position + LOOKAHEAD, n - 1)]
-                prefetch_row(X, soon, order[min(position + 2 * LOOKAHEAD, n - 1)])
-                prefetch(y, soon * y.shape[1], soon * y.shape[1] + 1)
+                i = order[unsigned(position)]
+                soon = order[unsigned(min(position + LOOKAHEAD, n - 1))]
+                later = order[unsigned(min(position + 2 * LOOKAHEAD, n - 1))]
+                prefetch(y, soon * y.shape[1])
                 if len(weights):
-                    prefetch(weights, soon, soon + 1)
-                i = order[position]
+                    prefetch(weights, soon)
                 rate = rates[epoch, position if rates.shape[1] > 1 else 0]
-                if not direct:
+                if direct:
+                    sweep(X, (last, i, soon, later), coef, k, factors, products, position & 1 == 1)
+                else:
+                    prefetch_row(X, soon, later)
                     scale = clock[SCALE]
                     _touch(X, i, slots, marks, clock, options, touched)
 
-                weight[0] = weights[i] if len(weights) else 1.0
+                weight[0], last = weights[i] if len(weights) else 1.0, i
                 for c in range(k):
-                    targets[c, 0] = target(y, i, columns[c], labelled)
-                    scores[c, 0] = scale * dot(X, i, coef, c) + coef[c, d]
+                    targets[c, 0] = target(y, unsigned(i), columns[c], labelled)
+                for c in range(k):
+                    product = products[c] if direct else dot(X, i, coef, c)
+                    scores[c, 0] = scale * product + coef[c, d]
                 evaluate(targets, scores, curvatures, weight, 0, k, 1, shape)
 
-                reach = intercept_reach = 1.0
                 if direct:
                     steps += 1
                     eta = step_size(rate, options, steps)
                     scale = decayed_scale(slots, marks, clock, options, scale, eta)
                     reach, intercept_reach = -eta / scale, -eta * options[INTERCEPT]
+                    for c in range(k):
+                        factors[c] = reach * scores[c, 0]
+                        coef[c, d] += intercept_reach * scores[c, 0]
+                    continue
                 for c in range(k):
-                    slope = scores[c, 0]
-                    if slope != 0:
-                        axpy(X, i, reach * slope, gradient, c)
-                        gradient[c, d] += intercept_reach * slope
-                if not direct:
-                    clock[PENDING] += 1
-                    if clock[PENDING] >= options[BATCH]:
-                        _step(X, slots, marks, clock, options, touched, rate)
+                    if scores[c, 0] != 0:
+                        axpy(X, i, scores[c, 0], gradient, c)
+                        gradient[c, d] += scores[c, 0]
+                clock[PENDING] += 1
+                if clock[PENDING] >= options[BATCH]:
+                    _step(X, slots, marks, clock, options, touched, rate)
             if not direct and finish and clock[PENDING]:
                 _step(X, slots, marks, clock, options, touched, rates[epoch, -1])
             if direct:
+                for c in range(k):
+                    axpy(X, last, factors[c], coef, c)
+                    factors[c] = 0.0
                 clock[SCALE], clock[STEPS], clock[ROWS] = scale, steps, steps
             if len(models):
                 publish(slots, marks, clock, options, models[epoch])

@@ -55,6 +55,19 @@ def pointwise(formula: Callable[[float, float, Shape], Triple]) -> Function:
 
 
 @inline
+def _fold(values: Array, first: int, last: int, n: int, largest: bool, out: Array, r: int) -> None:
+    """out[r] = the sum, or the maximum, of values[first:last]."""
+    for i in range(n):
+        out[r, i] = values[first, i]
+    result = out[r, 0]
+    for c in range(first + 1, last):
+        for i in range(n):
+            # A lone row's result stays in a register.
+            old, new = result if n == 1 else out[r, i], values[c, i]
+            result = out[r, i] = (new if new > old else old) if largest else old + new
+
+
+@inline
 def softmax(
     targets: Array,
     scores: Array,
@@ -72,20 +85,14 @@ def softmax(
     sums of the loss, of the smoothed loss and of the squared slopes.
     """
     top, norm = len(curvatures) - 1, len(curvatures) - 2
-    for i in range(n_rows):
-        curvatures[top, i] = -math.inf
-        curvatures[norm, i] = 0.0
-    for c in range(first, last):
-        for i in range(n_rows):
-            z, best = scores[c, i], curvatures[top, i]
-            curvatures[top, i] = z if z > best else best
+    _fold(scores, first, last, n_rows, True, curvatures, top)
     total = 0.0
     for c in range(first, last):
         for i in range(n_rows):
             z = scores[c, i] - curvatures[top, i]
             total -= z * (weights[i] if targets[c, i] > 0 else 0.0)
             scores[c, i] = exp(z)
-            curvatures[norm, i] += scores[c, i]
+    _fold(scores, first, last, n_rows, False, curvatures, norm)
     for i in range(n_rows):
         total += weights[i] * log(curvatures[norm, i])
         curvatures[norm, i] = 1 / curvatures[norm, i]

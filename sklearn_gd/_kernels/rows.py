@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import overload
 
 from .compiler import INLINE_OPTIONS, Array, Function, Rows, helper, inline
-from .simd import LANES, fma, load, prefetch, splat, store, total
+from .simd import LANES, fma, load, prefetch, prefetch_span, splat, store, total
 
 # Signed indices make Numba test for negative ones, which stops vectorisation.
 unsigned: Any = np.uint64
@@ -93,12 +93,12 @@ def target(y: Array, i: int, column: int, labelled: bool) -> float:
 
 @inline
 def _prefetch_range(array: Array, start: int, stop: int) -> None:
-    prefetch(array, start, min(stop, start + 1024))
-    prefetch(array, stop - 1, stop)
+    prefetch_span(array, start, min(stop, start + 1024))
+    prefetch(array, stop - 1)
 
 
 def _prefetch_sparse(X: Rows, i: int, later: int) -> None:
-    prefetch(X[2], later, later + 1)
+    prefetch(X[2], later)
     start, stop = np.int64(X[2][i]), np.int64(X[2][i + 1])
     _prefetch_range(X[0], start, stop)  # type: ignore[arg-type]
     _prefetch_range(X[1], start, stop)  # type: ignore[arg-type]
@@ -201,7 +201,7 @@ def inner_products(
     for r in range(0, height, 4):
         rows = _four_rows(top + r, top + height - 1)
         if A.shape[1] <= 256:  # Short interleaved rows defeat the processor's own prefetcher.
-            prefetch(A, (top + r) * width + 1024, (top + r + 4) * width + 1024)
+            prefetch_span(A, (top + r) * width + 1024, (top + r + 4) * width + 1024)
         for c in range(0, len(B), 2):
             sums = others = (zero, zero, zero, zero)
             for j in range(0, width, LANES):
@@ -238,7 +238,7 @@ def combine_rows(
     for r in range(0, height, 4):
         rows = _four_rows(top + r, top + height - 1)
         if width == A.shape[1] and not square:  # The next tile.
-            prefetch(A, (top + r + height) * width, (top + r + height + 4) * width)
+            prefetch_span(A, (top + r + height) * width, (top + r + height + 4) * width)
         for c in range(0, len(B), 2):
             b, others = (
                 _factors(B, c, r, height - r),
@@ -257,6 +257,9 @@ def _sparse_scores(
     k = len(out)
     for r in range(n):
         start, stop = span(X, top + r)
+        # The processor's own prefetcher is busy with the scattered weights.
+        prefetch_span(X[0], np.int64(start) + 256, np.int64(stop) + 256)
+        prefetch_span(X[1], np.int64(start) + 256, np.int64(stop) + 256)
         for c in range(0, lane.size, LANES):
             sums = splat(0.0)
             for p in range(start, stop):

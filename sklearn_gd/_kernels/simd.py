@@ -111,12 +111,19 @@ def _store(
             )
 
 
-def _prefetch(context: Any, builder: Any, kinds: Any, array: Any, start: Any, stop: Any) -> None:
+def _prefetch(context: Any, builder: Any, kinds: Any, array: Any, offset: Any) -> None:
     data = context.make_array(kinds[0])(context, builder, array).data
+    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
     read, keep, is_data = _I32(0), _I32(3), _I32(1)
-    with cgutils.for_range_slice(builder, start, stop, _I64(512 // kinds[0].dtype.bitwidth)) as at:
-        address = builder.bitcast(builder.gep(data, [at[0]]), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, is_data)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, is_data)
+
+
+def _prefetch_span(
+    context: Any, builder: Any, kinds: Any, array: Any, start: Any, stop: Any
+) -> None:
+    per_line = _I64(512 // kinds[0].dtype.bitwidth)
+    with cgutils.for_range_slice(builder, start, stop, per_line) as (offset, _):
+        _prefetch(context, builder, kinds, array, offset)
 
 
 def _splat(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
@@ -160,5 +167,10 @@ def total(vector: Array) -> float:
 
 
 @_compiled_as(types.void, _prefetch)
-def prefetch(array: Array, start: int, stop: int) -> None:
-    """Start loading a cache line at a time, between two 64-bit flat offsets."""
+def prefetch(array: Array, offset: int) -> None:
+    """Ask the processor to start loading the element at a flat offset."""
+
+
+@_compiled_as(types.void, _prefetch_span)
+def prefetch_span(array: Array, start: int, stop: int) -> None:
+    """`prefetch` for each cache line between two 64-bit offsets."""

@@ -207,7 +207,7 @@ def publish(slots: Array, marks: Array, clock: Array, options: Array, out: Array
     count = clock[AVERAGED] if options[AVERAGE_FROM] else 0.0
     bias, scale, has_l1 = _second_bias(options, clock), clock[SCALE], options[L1] > 0
     for c in range(slots.shape[1]):
-        for j in range(d):
+        for j in range(out.shape[1] - 1):
             weight = slots[WEIGHT, c, j]
             if count:
                 elapsed = clock[SCALE_SUM] - marks[SUMMED_TO, j]
@@ -217,7 +217,7 @@ def publish(slots: Array, marks: Array, clock: Array, options: Array, out: Array
                 gain = _gain(rule, slots, c, j, inertia, bias)
                 weight += _l1_payment(weight, slots[PAID, c, j], clock[OWED], gain)
             out[c, j] = scale * weight
-        out[c, d] = slots[SUM, c, d] / count if count else slots[WEIGHT, c, d]
+        out[c, -1] = slots[SUM, c, d] / count if count else slots[WEIGHT, c, d]
 
 
 @kernel

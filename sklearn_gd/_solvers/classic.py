@@ -10,6 +10,7 @@ from .._data.block import NO_STACK, aligned_zeros
 from .._kernels import updates
 from .._kernels.compiler import Array
 from .._kernels.epochs import run_epochs
+from .._kernels.simd import LANES
 from .._objective import Objective, Outputs
 from .._settings import Settings
 
@@ -54,8 +55,13 @@ class Stepper:
             return
         k, width = model.shape
         extra = 0 if self.direct else width
-        slots = aligned_zeros(1 if self.direct else updates.PAID + 1, k, width)
-        slots[updates.WEIGHT] = model
+        # Direct steps pad the weights to whole vectors, and then keep the intercept apart.
+        shape = (
+            (1, k, (width + 14) // LANES * LANES) if self.direct else (updates.PAID + 1, k, width)
+        )
+        slots = aligned_zeros(*shape)
+        slots[updates.WEIGHT, :, : width - 1] = model[:, :-1]
+        slots[updates.WEIGHT, :, -1] = model[:, -1]
         clock = np.zeros(updates.TOUCHED + 1)
         clock[updates.SCALE] = 1.0
         self.arrays = {

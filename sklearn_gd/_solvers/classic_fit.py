@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from .._data import Block
+from .._data import Block, InMemory
 from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
+from .._threads import thread_map
 from . import automatic, classic, classic_stream, rates
 from .monitor import Monitor, Outcome
 
@@ -37,24 +40,33 @@ class _Run:
         return classic.scheduled(self.settings, self.eta, len(self.values) + ahead)
 
     def epochs(self, block: Block) -> Iterator[tuple[Array, float, float]]:
-        """Yield each epoch's model, loss and rate."""
-        settings, order = self.settings, classic.row_order(block)
+        """Yield each epoch's model, J and rate."""
+        settings, objective, order = self.settings, self.objective, classic.row_order(block)
+        advance = partial(
+            self.stepper.epochs, block, objective.outputs, objective.shape, order, self.seed
+        )
+        aside = Objective(InMemory(block, n_jobs=1), settings, objective.outputs)
         while True:
             # Epochs that cannot be the last run together, and one pass scores them all.
-            count = min(settings.max_iter - len(self.values), 2**16 // self.model.size, 32)
+            count = min(settings.max_iter - len(self.values), 2**20 // self.model.size, 32)
             if self.monitor.watched or settings.atol:
                 count = 1
             elif settings.tol is not None or settings.learning_rate == "adaptive":
                 count = min(count, settings.n_iter_no_change - self.stalls)
             planned = [self._rate(ahead) for ahead in range(max(count, 1))]
             table = np.array(planned)[:, None]
-            models = self.stepper.epochs(
-                block, self.objective.outputs, self.objective.shape, order, self.seed, table
-            )
-            yield from zip(models, self.objective.losses(models).tolist(), planned, strict=True)
+            large = len(planned) > 1 and (block.size + 8 * block.n_rows) * len(self.model) > 2**19
+            cut = 2 * len(planned) // 3 if large else len(planned)
+            models = advance(table[:cut])
+            if large:  # Another core scores the first epochs while this one runs the rest.
+                jobs = partial(advance, table[cut:]), partial(aside.values, models)
+                later, values = thread_map(operator.call, jobs, settings.n_jobs)
+                yield from zip(models, values, planned[:cut], strict=True)
+                models, planned = later, planned[cut:]
+            yield from zip(models, objective.values(models), planned, strict=True)
 
     def steps(self) -> Iterator[tuple[Array, float, float]]:
-        """Yield each full-batch step's model, loss and rate."""
+        """Yield each full-batch step's model, J and rate."""
         gradient = self.objective.sums_at(self.model[None], with_gradient=True).gradient
         while True:
             rate = self._rate()
@@ -65,7 +77,7 @@ class _Run:
             sums = self.objective.sums_at(models, with_gradient=True)
             gradient = sums.gradient[-len(self.model) :]
             loss = sums.loss[: len(self.model) // self.objective.outputs.group].sum()
-            yield model, float(loss), rate
+            yield model, float(loss + self.objective.penalties(model[None])[0]), rate
 
     def stalled(self, value: float) -> bool:
         """Take the next J; say whether it is time to stop."""
@@ -91,7 +103,7 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
     flat = np.stack([baseline[:, -1:], np.zeros((len(model), 1))])
     baseline_loss, reference = objective.losses(flat).tolist()
     if start is not None:
-        reference = max(reference, objective.losses(start[None])[0] + objective.penalty(start))
+        reference = max(reference, objective.values(start[None])[0])
     if not math.isfinite(reference):
         raise NotFiniteError
     run = _Run(objective, model, seed, monitor)
@@ -100,8 +112,7 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
     can_explode = classic.can_explode(settings)
     limit = _EXPLODED * reference if can_explode and reference else math.inf
 
-    for model, loss, rate in run.epochs(run.block) if run.block else run.steps():
-        value = loss + objective.penalty(model)
+    for model, value, rate in run.epochs(run.block) if run.block else run.steps():
         if not (value <= limit and math.isfinite(value)):
             rates.diverged(objective, run.block, rate, value)
         stalled = run.stalled(value)

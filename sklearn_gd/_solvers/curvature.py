@@ -5,7 +5,7 @@ the intercept last.
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from .._kernels.compiler import Array
 from .._kernels.quadratic import sparse_minimum
@@ -22,32 +22,41 @@ class Diagonal:
     """One number per weight, about the curvature-weighted mean of its column."""
 
     def __init__(
-        self, mass: Array, powers: Array, centre: Array, variance: Array, l2: float,
+        self, mass: Array, spread: Array, offset: Array | None, variance: Array, l2: float,
         fit_intercept: bool,
     ) -> None:  # fmt: skip
-        self.mass = mass = np.maximum(mass, 1e-300)[:, None]
+        self.mass, self.spread = mass, spread
+        self.offset = np.empty((0, 0)) if offset is None else np.ascontiguousarray(offset)
+        self.inverse = np.empty((len(mass), len(variance) + 1))
+        self.inverse[:, :-1] = (variance > 0) / (spread + (1e-4 * mass * variance + l2 + 1e-300))
+        self.inverse[:, -1:] = fit_intercept / mass
+
+    @classmethod
+    def from_powers(
+        cls, mass: Array, powers: Array, centre: Array, variance: Array, l2: float,
+        fit_intercept: bool,
+    ) -> "Diagonal":  # fmt: skip
+        """From the means of h, h x and h x^2, where h is a row's curvature."""
+        mass = np.maximum(mass, 1e-300)[:, None]
         first, second = powers
         mean = first / mass if fit_intercept else np.zeros_like(first)
         spread = second - mean * first
         # Where a large offset has cancelled the digits, the column's variance stands in.
         lost = spread <= 1e-10 * second
-        self.spread = np.where(lost, mass * variance, spread)
-        self.offset = np.where(lost, 0.0, mean - centre)
-        self.inverse = (variance > 0) / (self.spread + (1e-4 * mass * variance + l2 + 1e-300))
-        self.intercept_inverse = fit_intercept / mass[:, 0]
+        spread, offset = np.where(lost, mass * variance, spread), np.where(lost, 0.0, mean - centre)
+        return cls(mass, spread, offset, variance, l2, fit_intercept)
 
     def diagonal(self, width: int) -> Array:
         """The curvature of the loss along each weight."""
         return np.hstack([self.spread, self.mass])
 
     def solve(self, gradient: Array) -> Array:
-        step = np.empty_like(gradient)
-        coef = step[:, :-1]
-        np.multiply(self.offset, gradient[:, -1:], out=coef)
-        np.subtract(gradient[:, :-1], coef, out=coef)
-        coef *= self.inverse
-        shift = np.einsum("ij,ij->i", self.offset, coef)
-        step[:, -1] = gradient[:, -1] * self.intercept_inverse - shift
+        if not self.offset.size:
+            return gradient * self.inverse
+        step = gradient.copy()
+        step[:, :-1] -= self.offset * gradient[:, -1:]
+        step *= self.inverse
+        step[:, -1] -= np.vecdot(self.offset, step[:, :-1])
         return step
 
 
@@ -100,7 +109,8 @@ class Matrix:
         basis, factors = self.basis, self.factors
         step = gradient.copy() if basis is None else gradient @ basis
         for factor, part in zip(factors, step.reshape(len(factors), -1), strict=True):
-            part[:] = lapack.dpotrs(factor, part)[0]
+            # For one vector this is several times as fast as dpotrs.
+            part[:] = blas.dtrsv(factor, blas.dtrsv(factor, part, trans=1))
         return step if basis is None else step @ basis.T
 
     def sparse_step(self, gradient: Array, x: Array, l1: Array, signed: Array) -> Array:

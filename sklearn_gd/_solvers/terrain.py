@@ -78,12 +78,28 @@ class Terrain:
         `weight` is that of the rows visited.
         """
         data, settings, share = self.objective.data, self.settings, 1 / weight
+        if kind == DIAGONAL and (settings.loss.quadratic or not probe.coef.any()):
+            # Rows have about the same curvature, so the columns' moments say all.
+            flat = tasks.Probe(
+                probe.evaluate,
+                np.empty((self.group, 0)),
+                probe.intercept,
+                probe.columns,
+                probe.shapes,
+            )
+            (mass,) = data.targets_only().total(
+                tasks.curvature_sums, flat, every=every, seed=self.seed, effort=0
+            )
+            mass = np.maximum(mass * share, 1e-300)[:, None]
+            return Diagonal(
+                mass, mass * self.variance, None, self.variance, settings.l2, settings.fit_intercept
+            )
         if kind == DIAGONAL:
             mass, powers = data.total(
                 tasks.diagonal_sums, probe, every=every, seed=self.seed,
                 effort=self.group + 2, result_size=2 * self.group * self.width,
             )  # fmt: skip
-            return Diagonal(
+            return Diagonal.from_powers(
                 mass * share, powers * share, self.centre, self.variance, settings.l2,
                 settings.fit_intercept,
             )  # fmt: skip
