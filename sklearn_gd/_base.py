@@ -24,7 +24,7 @@ from ._kernels.compiler import Array
 from ._kernels.losses import Loss
 from ._settings import Settings
 from ._solvers.monitor import HISTORY_COLUMNS
-from ._state import FORMAT
+from ._state import migrated
 from ._validation import inputs
 from ._validation.parameters import read_settings
 
@@ -64,6 +64,12 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
     random_state: Any
     warm_start: bool
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Each clone and each get_params asks for this, and would otherwise work it out anew.
+        if init := vars(cls).get("__init__"):
+            init.__signature__ = inspect.signature(init)
+
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of __init__, given as its locals."""
         self.__dict__.update(item for item in arguments.items() if item[0] != "self")
@@ -76,12 +82,8 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         return {name: value for name, value in super().__getstate__().items() if name != "_plan"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        found = state.get("_state", {}).get("format", FORMAT)
-        if found != FORMAT:
-            raise ValueError(
-                f"This model was saved in format {found}, but this version of sklearn_gd reads "
-                f"format {FORMAT}. Upgrade sklearn_gd."
-            )
+        if "_state" in state:
+            state = {**state, "_state": migrated(state["_state"])}
         super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from . import _streaming
@@ -60,6 +62,15 @@ def _log_probabilities(scores: Array, state: dict[str, Any]) -> Array:
     if scores.shape[1] == 1:
         return special.log_expit(np.hstack([-scores, scores]))
     return special.log_softmax(scores, axis=1)
+
+
+def _accuracy(y: Any, predictions: Array, sample_weight: Any) -> float:
+    """`accuracy_score`, less its checks where none could fail: they cost more than a small fit."""
+    labels = y.to_numpy() if type(y) is pd.Series else y
+    plain = type(labels) is np.ndarray and labels.dtype.kind == predictions.dtype.kind in "iubU"
+    if plain and sample_weight is None and labels.shape == predictions.shape == (len(predictions),):
+        return int(np.count_nonzero(labels == predictions)) / len(labels)
+    return accuracy_score(y, predictions, sample_weight=sample_weight)
 
 
 def _weight_right(y: Array, predictions: Array, weights: Array) -> tuple[float, float]:
@@ -264,7 +275,7 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
             The score; 1 is best.
         """
         if not is_dask(X):
-            return super().score(X, y, sample_weight)
+            return _accuracy(y, self.predict(X), sample_weight)
         parts = self._compare_partitions(X, y, sample_weight, _labels, _weight_right)
         right, weight = np.sum(parts, axis=0)
         return float(right / weight)

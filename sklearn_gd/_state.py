@@ -1,7 +1,7 @@
 """The `_state` of a fitted estimator: plain arrays and numbers, with a format version.
 
 docs/architecture.md describes the format. A change to it needs a new version, a
-migration in `BaseGD.__setstate__`, and a new fixture beside the old ones.
+step in `migrated`, and a new fixture beside the old ones.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from ._encodings import Encoding
 from ._settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 
 
 def trained_with(settings: Settings) -> dict[str, Any]:
@@ -27,3 +27,15 @@ def new_state(settings: Settings, encoding: Encoding) -> dict[str, Any]:
         "trained_with": trained_with(settings),
         "encoding": encoding._asdict(),
     }
+
+
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """A state in today's format, from one in any so far."""
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"This model was saved in format {state['format']}, but this version of sklearn_gd "
+            f"reads formats up to {FORMAT}. Upgrade sklearn_gd."
+        )
+    if state["format"] == 1 and state.get("memory", {}).get("method") == "diagonal":
+        state = {**state, "memory": {**state["memory"], "columns": None}}
+    return {**state, "format": FORMAT}

@@ -35,6 +35,7 @@ def cases():
         "sorted": (C(), X[np.argsort(labels)], np.sort(labels)),
         "diagonal": (R("quantile"), wide, y),
         "fit": (C(), X, labels),
+        "some columns": (C(), wide, labels),
         "classic": (R(eta=0.01, learning_rate="invscaling", random_state=0), X, y),
         "optimizer": (C(**lazy), sparse.csr_array(X), labels),
     }
@@ -42,11 +43,10 @@ def cases():
 
 def begun(name):
     model, X, y = cases()[name]
-    return (
-        model.fit(X[:40], y[:40]) if name == "fit" else stream(model, X[:40], y[:40], 10),
-        X[40:],
-        y[40:],
-    )
+    fitted = {"fit": 40, "some columns": 20}.get(name, 0)
+    if fitted:
+        model.fit(X[:fitted], y[:fitted])
+    return stream(model, X[fitted:40], y[fitted:40], 10), X[40:], y[40:]
 
 
 def through_mmap(model, folder):
@@ -80,7 +80,7 @@ def test_a_pickle_names_nothing_private(name):
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_saved_models_still_predict_and_learn(version):
     saved = pickle.loads((FIXTURES / f"format_{version}.pkl").read_bytes())
-    assert saved.keys() == cases().keys()
+    assert saved.keys() == cases().keys() - ({"some columns"} if version == 1 else set())
     for model, X, y, predictions, updated in saved.values():
         X = sparse.csr_array(X) if X.shape[1] > 3 else X
         assert_allclose(getattr(model, "predict_proba", model.predict)(X), predictions, rtol=1e-12)

@@ -103,7 +103,9 @@ def test_kernels_stay_in_bounds(tmp_path):
         C(solver="batch", eta=0.01, penalty="l1", **brief).fit(X, y)
         C(penalty="l1", **brief).fit(X, y).partial_fit(X, y)
         C().partial_fit(wide, y).fit(np.tile(X, (40, 9)), np.tile(y, 40))
-        C("hinge", **brief).fit(wide, y)
+        C("hinge", **brief).fit(wide, y).partial_fit(wide, y)
+        C().partial_fit(sparse.hstack([wide] * 15, format="csr"), y)
+        R().fit(np.asfortranarray(X), X[:, :2], weights)
     """
     assert "checking" in run(script, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path)
 

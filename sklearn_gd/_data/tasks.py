@@ -150,17 +150,21 @@ def scores(X: Any, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[A
     n, k = X.shape[0], len(coef)
     out = np.empty((n, k))
     if n == 1 and type(X) is np.ndarray:  # Planning would cost more than the product.
-        return out, passes.score_pass(dense_layout(X))(X, 0, 1, 1, coef, False, intercept, out)
+        kernel = passes.score_pass(dense_layout(X))
+        return out, kernel(X, 0, 1, coef, intercept, out, out.T, NO_MATRIX)
     block = Block(X)
-    flipped = len(block.lane(k)) > 0
-    arranged, kernel = (
-        np.ascontiguousarray(coef.T) if flipped else coef,
-        passes.score_pass(block.layout),
-    )
+    arranged = np.ascontiguousarray(coef.T) if len(block.lane(k)) else coef
 
     def run(tiles: range) -> bool:
-        return kernel(
-            block.rows, tiles.start, tiles.stop, tiles.step, arranged, flipped, intercept, out
+        return passes.score_pass(block.layout)(
+            block.rows,
+            tiles.start,
+            tiles.stop,
+            arranged,
+            intercept,
+            out,
+            block.work(k),
+            block.lane(k),
         )
 
     return out, all(thread_map(run, split_rows(block, (k + 3) / 4, 0), n_jobs))

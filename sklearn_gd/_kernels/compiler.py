@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 import numba
 from numba import types
-from numba.extending import register_jitable
+from numba.extending import lower_builtin, register_jitable, type_callable
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -21,11 +21,9 @@ OPTIONS: Any = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,  # Unused, and as slow to compile as the function itself.
+    "_nrt": False,  # No allocation and no reference counting: see scratch.py.
 }
-# Helpers allocate nothing, so they can skip reference counting, which is atomic.
-# For the same reason they must never return an array.
-HELPER_OPTIONS: Any = {**OPTIONS, "_nrt": False}
-INLINE_OPTIONS: Any = {**HELPER_OPTIONS, "forceinline": True}
+INLINE_OPTIONS: Any = {**OPTIONS, "forceinline": True}
 
 # Numba notices edits to a kernel's own file only, not to the helpers that it calls.
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
@@ -43,7 +41,9 @@ Flag = Annotated[bool, types.boolean]
 Indices = Annotated[Array, _read_only(types.int64, 1)]
 Vector = Annotated[Array, _read_only(types.float64, 1)]
 Matrix = Annotated[Array, _read_only(types.float64, 2)]
+Stack = Annotated[Array, _read_only(types.float64, 3)]
 OutIndices = Annotated[Array, types.int64[::1]]
+OutShortIndices = Annotated[Array, types.int32[::1]]
 OutVector = Annotated[Array, types.float64[::1]]
 OutMatrix = Annotated[Array, types.float64[:, ::1]]
 OutStack = Annotated[Array, types.float64[:, :, ::1]]
@@ -62,17 +62,30 @@ def _rows_type(layout: str) -> Any:
 
 def helper(function: F) -> F:
     """Make a function callable from kernels. It stays callable from Python."""
-    return register_jitable(**HELPER_OPTIONS)(function)
-
-
-def routine(function: F) -> F:
-    """Like `helper`, for a function that allocates arrays."""
     return register_jitable(**OPTIONS)(function)
 
 
 def inline(function: F) -> F:
     """Like `helper`, but always merged into the caller, so loops can vectorise."""
     return register_jitable(**INLINE_OPTIONS)(function)
+
+
+def compiled_as(result: Any, generate: Function) -> Callable[[Function], Function]:
+    """In kernels, replace a function by ``generate(context, builder, kinds, *values)``."""
+
+    def register(twin: Function) -> Function:
+        @type_callable(twin)
+        def signature(typing_context: Any) -> Function:
+            return functools.wraps(twin)(lambda *kinds: result(*map(types.unliteral, kinds)))
+
+        @lower_builtin(twin, types.VarArg(types.Any))
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emitted = generate(context, builder, signature.args, *values)
+            return context.get_dummy_value() if emitted is None else emitted
+
+        return twin
+
+    return register
 
 
 def kernel(factory: Function) -> Function:

@@ -1,11 +1,22 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang, 2013) for the ramp losses."""
 
-import numpy as np
-
-from .compiler import Flag, Function, Int, Matrix, OutIndices, OutMatrix, Real, Rows, Vector, kernel
+from .compiler import (
+    Flag,
+    Function,
+    Int,
+    Matrix,
+    OutIndices,
+    OutMatrix,
+    OutVector,
+    Real,
+    Rows,
+    Vector,
+    kernel,
+)
 from .epochs import LOOKAHEAD, shuffle
 from .losses import SMOOTHING
 from .rows import axpy, dot, prefetch_row, target
+from .scratch import carve
 from .simd import prefetch
 
 # The columns of `duals`, which has a row for each row of X. The weights are minus the
@@ -18,13 +29,14 @@ SLOPE, CONJUGATE, PULL, REACH = range(4)
 def dual_sweep(evaluate: Function) -> Function:
     def run(
         X: Rows, y: Matrix, labelled: Flag, column: Int, shape: Vector, order: OutIndices,
-        seed: OutIndices, bias: Real, duals: OutMatrix, model: OutMatrix,
+        seed: OutIndices, bias: Real, duals: OutMatrix, model: OutMatrix, spare: OutVector,
     ) -> int:  # fmt: skip
         """Maximise the dual over each row of `order` in turn, with `bias` as its squared 1.
 
         Moves the rows that changed to the front of `order`, and returns their number.
+        `spare` holds 12 zeros.
         """
-        work, smooth = np.empty((6, 1)), np.zeros(len(shape))
+        work, smooth = carve(spare, (6, 1))
         targets, scores, weight, curvatures = work[:1], work[1:2], work[2], work[3:]
         for j in range(SMOOTHING):
             smooth[j] = shape[j]

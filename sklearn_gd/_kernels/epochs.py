@@ -19,6 +19,7 @@ from .compiler import (
     kernel,
 )
 from .rows import axpy, by_layout, dot, entry, prefetch_row, span, target, unsigned
+from .scratch import carve
 from .simd import prefetch
 from .sweep import sweep
 from .updates import (
@@ -98,17 +99,22 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
         shape: Vector, order: OutIndices, seed: OutIndices, start: Int, stop: Int,
         finish: Flag, rates: Matrix, options: Vector, slots: OutStack,
         marks: OutMatrix, clock: OutVector, touched: OutIndices, models: OutStack,
+        spare: OutVector,
     ) -> None:  # fmt: skip
         """Visit order[start:stop] once for each row of `rates`.
 
         A row of `rates` holds one rate, or one for each position in `order`. Unless
         `seed` is empty, a visit from 0 shuffles first. Unless `models` is empty, each
         visit ends by writing the model there. `finish` ends a short mini-batch.
+        `spare` holds 5 k + 6 zeros for k outputs.
         """
         k, d, n = 1 if single else len(columns), unsigned(slots.shape[2] - 1), len(order)
-        scores, targets, curvatures = np.empty((k, 1)), np.empty((k, 1)), np.empty((k + 2, 1))
+        by_output, spare = carve(spare, (3 * k + 2, 1))
+        scores, targets, curvatures = by_output[:k], by_output[k : 2 * k], by_output[2 * k :]
+        weight, spare = carve(spare, (1,))
+        products, spare = carve(spare, (k,))
         # A direct step is put off until the next row is scored: `factors` times row `last`.
-        weight, factors, products, last = np.empty(1), np.zeros(k + 3), np.empty(k), 0
+        factors, last = carve(spare, (k + 3,))[0], 0
         coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
         for epoch in range(len(rates)):
             if len(seed) and start == 0:

@@ -11,7 +11,8 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from .compiler import Array, helper, routine
+from .compiler import Array, helper
+from .scratch import carve
 
 
 def _link(library: str, name: str, n_arguments: int) -> Any:
@@ -26,10 +27,10 @@ _dsyrk = _link("blas", "dsyrk", 10)
 _UPPER, _PLAIN = ord("U"), ord("N")
 
 
-@routine
-def factorise(matrix: Array) -> bool:
+@helper
+def factorise(matrix: Array, spare: Array) -> bool:
     """Replace a matrix by its Cholesky factor; say whether that worked."""
-    numbers = np.empty(3, np.int32)
+    numbers = carve(spare, (2,))[0].view(np.int32)
     numbers[0], numbers[1] = _UPPER, len(matrix)
     at = np.int64(numbers.ctypes.data)
     _dpotrf(at, at + 4, matrix.ctypes.data, at + 4, at + 8)
@@ -52,11 +53,9 @@ def substitute(factor: Array, vector: Array) -> None:
 
 
 @helper
-def add_gram(sign: float, rows: Array, corner: int, n: int, out: Array, scratch: Array) -> None:
-    """Add sign * T' T to a diagonal block of `out`, where T is rows[:, corner:corner + n].
-
-    The caller owns `scratch`, of 8 numbers, which so outlives the call to BLAS.
-    """
+def add_gram(sign: float, rows: Array, corner: int, n: int, out: Array, spare: Array) -> None:
+    """Add sign * T' T to a diagonal block of `out`, where T is rows[:, corner:corner + n]."""
+    scratch, _ = carve(spare, (5,))
     scratch[0], scratch[1] = sign, 1.0
     numbers = scratch[2:].view(np.int32)
     numbers[0], numbers[1], numbers[2] = _UPPER, _PLAIN, n

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .compiler import Array, Function, inline
 from .elementary import exp, log, log1p
+from .rows import unsigned
 
 Triple = tuple[float, float, float]
 # The four numbers of `Loss.shape`, then the smoothing and the tail of `_ramp`.
@@ -57,14 +58,17 @@ def pointwise(formula: Callable[[float, float, Shape], Triple]) -> Function:
 @inline
 def _fold(values: Array, first: int, last: int, n: int, largest: bool, out: Array, r: int) -> None:
     """out[r] = the sum, or the maximum, of values[first:last]."""
-    for i in range(n):
-        out[r, i] = values[first, i]
-    result = out[r, 0]
-    for c in range(first + 1, last):
+    if n == 1:  # A lone row's result can stay in a register.
+        result = values[first, 0]
+        for c in range(first + 1, last):
+            new = values[unsigned(c), 0]
+            result = (new if new > result else result) if largest else result + new
+        out[r, 0] = result
+        return
+    for c in range(first, last):
         for i in range(n):
-            # A lone row's result stays in a register.
-            old, new = result if n == 1 else out[r, i], values[c, i]
-            result = out[r, i] = (new if new > old else old) if largest else old + new
+            old, new = out[r, i], values[c, i]
+            out[r, i] = new if c == first else (new if new > old else old) if largest else old + new
 
 
 @inline

@@ -28,29 +28,25 @@ from .rows import add_scores, add_sums, span, target, unsigned
 
 
 @inline
-def _score_tile(
-    X: Rows, top: int, n: int, coef: Array, intercept: Array, out: Array, lane: Array
-) -> None:
+def _fill(values: Array, n: int, out: Array) -> None:
     for c in range(len(out)):
-        value = intercept[c]
+        value = values[c]
         for i in range(n):
             out[c, i] = value
-    if coef.size:
-        add_scores(X, top, n, coef, out, lane, False)
 
 
 @kernel
 def score_pass() -> Function:
     def run(
-        X: Rows, start: Int, stop: Int, tile: Int, coef: Matrix, flipped: Flag,
-        intercept: Vector, out: OutMatrix,
+        X: Rows, start: Int, stop: Int, coef: Matrix, intercept: Vector, out: OutMatrix,
+        work: OutMatrix, lane: OutMatrix,
     ) -> bool:  # fmt: skip
         """Write the scores to `out`, and say whether all are finite."""
-        k, zero = len(intercept), 0.0
-        work, lane = np.empty((k, tile)), np.empty((1, k if flipped else 0))
+        (k, tile), zero = work.shape, 0.0
         for top in range(start, stop, tile):
             n = min(tile, stop - top)
-            _score_tile(X, top, n, coef, intercept, work, lane)
+            _fill(intercept, n, work)
+            add_scores(X, top, n, coef, work, lane, False)
             for c in range(k):
                 for i in range(n):
                     out[unsigned(top + i), c] = work[c, i]
@@ -128,7 +124,9 @@ def loss_pass(evaluate: Function) -> Function:
         weight, done = 0.0, 0
         for top in range(start, stop, stride):
             n = min(work.shape[1], stop - top)
-            _score_tile(X, top, n, coef, intercept, scores, lane)
+            _fill(intercept, n, scores)
+            if coef.size:
+                add_scores(X, top, n, coef, scores, lane, False)
             for i in range(n):
                 tile_weights[i] = weights[unsigned(top + i)] if len(weights) else 1.0
                 weight += tile_weights[i]
@@ -234,14 +232,17 @@ def sample_rows() -> Function:
 @kernel
 def find_repeats() -> Function:
     def run(X: Rows, n_rows: Int, last_row: OutIndices) -> bool:
-        """Whether a sparse row stores a column twice. `last_row` starts as zeros."""
+        """Whether a sparse row stores a column twice.
+
+        `last_row` starts as zeros. If it is empty, any row out of order counts.
+        """
         for i in range(n_rows):
             start, stop = span(X, i)
             falls = 0
             for p in range(start + unsigned(1), stop):
                 falls += X[1][p] <= X[1][p - unsigned(1)]
             for p in range(start, stop if falls else start):
-                if last_row[X[1][p]] == i + 1:
+                if not len(last_row) or last_row[X[1][p]] == i + 1:
                     return True
                 last_row[X[1][p]] = i + 1
         return False

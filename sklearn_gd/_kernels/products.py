@@ -25,15 +25,12 @@ TILE = 64
 
 
 @inline
-def _extend(
-    X: Rows, rows: Array, top: int, n: int, centre: Array, extra: Array, out: Array
-) -> None:
-    d = centre.shape[1]
-    centre_rows(X, rows, top, n, centre, out)
+def _append(extra: Array, top: int, n: int, d: int, out: Array) -> None:
     for r in range(n):
-        out[r, d] = 1.0
-        for c in range(extra.shape[1]):
-            out[r, unsigned(d + 1 + c)] = extra[unsigned(top + r), c]
+        out[r, unsigned(d)] = 1.0
+        for c in range(0, extra.shape[1], LANES):
+            count = extra.shape[1] - c
+            store(out, r, d + 1 + c, count, load(extra, top + r, c, count))
 
 
 @kernel
@@ -43,7 +40,8 @@ def gather_rows() -> Function:
         for top in range(0, len(rows), TILE):
             n = min(TILE, len(rows) - top)
             prefetch_rows(X, rows, top + n, min(TILE, len(rows) - top - n), 0.0, 1.0)
-            _extend(X, rows, top, n, centre, extra, out[top:])
+            centre_rows(X, rows, top, n, centre, out[top:])
+            _append(extra, top, n, centre.shape[1], out[top:])
 
     return run
 
@@ -81,28 +79,31 @@ def sum_products() -> Function:
         """
         width, plain, scaled = out.shape[1], work[:TILE], work[TILE:]
         right, strips = scaled if factors.size else plain, -(-width // LANES)
-        share = 2 / (strips * (strips + 1))
         for top in range(0, len(rows), TILE):
             n = min(TILE, len(rows) - top)
-            _extend(X, rows, top, n, centre, extra, plain)
+            centre_rows(X, rows, top, n, centre, plain)
+            _append(extra, top, n, centre.shape[1], plain)
             first, second = np.int64(paired), 0
+            # Memory works on a share of the next tile during each square of the first matrix.
             coming, loaded = min(TILE, len(rows) - top - n), 0.0
+            share = 2 / (strips * (strips + 1))
             for m in range(len(out)):
                 for r in range(n if factors.size else 0):
-                    factor = factors[unsigned(first), unsigned(top + r)]
-                    factor *= factors[unsigned(second), unsigned(top + r)] if paired else 1.0
+                    own = factors[unsigned(first), unsigned(top + r)]
+                    other = factors[unsigned(second), unsigned(top + r)]
+                    factor = splat(own * (other if paired else 1.0))
                     for j in range(0, width, LANES):
-                        row = fma(splat(factor), load(plain, r, j, LANES), splat(0.0))
-                        store(scaled, r, j, LANES, row)
-                second += 1
-                if second == first or not paired:
-                    first, second = first + 1, 0
+                        store(
+                            scaled, r, j, LANES, fma(factor, load(plain, r, j, LANES), splat(0.0))
+                        )
+                wraps = second + 1 == first or not paired
+                first, second = first + wraps, 0 if wraps else second + 1
                 for a in range(0, width, LANES):
                     for b in range(0, a + 1, LANES):
-                        if m == 0:  # Memory works on the next tile meanwhile.
-                            prefetch_rows(X, rows, top + n, coming, loaded, loaded + share)
-                            loaded += share
+                        prefetch_rows(X, rows, top + n, coming, loaded, loaded + share)
+                        loaded += share
                         _add_square(plain, right, n, a, b, out[m])
+                share = 0.0
         for m in range(len(out)):
             for a in range(width):
                 for b in range(a):

@@ -18,10 +18,15 @@ from .compiler import (
     helper,
     inline,
     kernel,
-    routine,
 )
 from .lapack import factorise, substitute
-from .rows import unsigned
+from .rows import Columns, column
+from .scratch import carve
+
+
+def solver_scratch(n: int) -> int:
+    """The length of `spare` that a problem with n unknowns needs."""
+    return n * (n + 5) + 2
 
 
 @inline
@@ -30,29 +35,26 @@ def soft_threshold(value: float, amount: float, non_negative: bool) -> float:
     return max(value - amount, 0.0) + (0.0 if non_negative else min(value + amount, 0.0))
 
 
-@routine
-def _newton_step(H: Array, support: Array, vector: Array) -> None:
+@helper
+def _newton_step(H: Array, support: Columns, vector: Array, spare: Array) -> None:
     """Solve with H on the support, in place; damp it if rounding demands."""
-    n = len(support)
-    factor = np.empty((n, n))
+    n = len(vector)
+    factor, spare = carve(spare, (n, n))
     for attempt in range(18):
         for a in range(n):
-            i = support[a]
+            i = column(support, a)
             for b in range(a + 1):
-                factor[a, b] = H[i, unsigned(support[b])]
+                factor[a, b] = H[i, column(support, b)]
             if attempt:
                 factor[a, a] *= 1 + 10.0 ** (attempt - 15.0)
-        if n == 0 or factorise(factor):
+        if n == 0 or factorise(factor, spare):
             break
     substitute(factor, vector)
 
 
-@routine
-def solve_smooth(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None:
-    support = np.empty(len(x), np.int64)
-    for j in range(len(x)):
-        support[j] = j
-    _newton_step(H, support, g)
+@helper
+def solve_smooth(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> None:
+    _newton_step(H, None, g, spare)
     for j in range(len(x)):
         x[j] -= g[j]
 
@@ -78,19 +80,22 @@ def _sweep(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> bool:
     return changed
 
 
-@routine
-def _descend_on_support(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> bool:
+@helper
+def _descend_on_support(
+    H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array
+) -> bool:
     """Follow the Newton step of the non-zeros, each stopping at zero, while that helps.
 
     Says whether the whole step was taken with no sign at stake.
     """
-    step, bend, support = np.empty(len(x)), np.empty(len(x)), np.empty(len(x), np.int64)
+    work, spare = carve(spare, (3, len(x)))
+    step, bend, support = work[0], work[1], work[2].view(np.int64)
     n = 0
     for j in range(len(x)):
         if x[j] != 0 or (l1[j] == 0 and signed[j] == 0):
             support[n], step[n] = j, -g[j] - math.copysign(l1[j], x[j])
             n += 1
-    _newton_step(H, support[:n], step)
+    _newton_step(H, support, step[:n], spare)
     for a in range(n):
         total = 0.0
         for b in range(n):
@@ -120,10 +125,11 @@ def _descend_on_support(H: Array, g: Array, x: Array, l1: Array, signed: Array) 
     return False
 
 
-@routine
-def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None:
+@helper
+def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> None:
     """Coordinate descent proposes the zeros, and Newton steps settle the rest."""
-    before, start_gradient = np.empty(len(x)), np.empty(len(x))
+    work, spare = carve(spare, (2, len(x)))
+    before, start_gradient = work[0], work[1]
     # The cap on rounds bounds the time; the callers iterate.
     for round_ in range(min(50, 2 + 10**10 // len(x) ** 3)):
         if not _sweep(H, g, x, l1, signed) and round_ > 0:
@@ -133,7 +139,7 @@ def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None
         for j in range(len(x)):
             before[j], start_gradient[j] = x[j], g[j]
         for _ in range(len(x)):
-            if _descend_on_support(H, g, x, l1, signed):
+            if _descend_on_support(H, g, x, l1, signed, spare):
                 break
         # Those steps kept g up to date on the support only.
         for j in range(len(x)):
@@ -144,7 +150,9 @@ def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> None
 
 @kernel
 def sparse_minimum() -> Function:
-    def run(H: Matrix, g: OutVector, x: OutVector, l1: Vector, signed: Vector) -> None:
-        solve_sparse(H, g, x, l1, signed)
+    def run(
+        H: Matrix, g: OutVector, x: OutVector, l1: Vector, signed: Vector, spare: OutVector
+    ) -> None:
+        solve_sparse(H, g, x, l1, signed, spare)
 
     return run

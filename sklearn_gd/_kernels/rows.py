@@ -11,6 +11,15 @@ from .simd import LANES, fma, load, prefetch, prefetch_span, splat, store, total
 
 # Signed indices make Numba test for negative ones, which stops vectorisation.
 unsigned: Any = np.uint64
+# A list of columns; None stands for 0, 1, 2 and so on.
+Columns = Array | None
+
+
+@inline
+def column(columns: Columns, p: int) -> int:
+    if columns is None:
+        return unsigned(p)
+    return unsigned(columns[p])
 
 
 def by_layout(dense: Function, sparse: Function, fortran: Function | None = None) -> Function:
@@ -84,11 +93,11 @@ axpy = by_layout(_dense_axpy, _sparse_axpy)
 
 
 @inline
-def target(y: Array, i: int, column: int, labelled: bool) -> float:
+def target(y: Array, i: int, output: int, labelled: bool) -> float:
     """Row i's target for one output: a column of y, or +1/-1 from a class index."""
     if labelled:
-        return 1.0 if y[i, 0] == column else -1.0
-    return y[i, column]
+        return 1.0 if y[i, 0] == output else -1.0
+    return y[i, output]
 
 
 @inline
@@ -139,8 +148,8 @@ def _centre_dense(X: Rows, rows: Array, top: int, n: int, centre: Array, out: Ar
 
 def _centre_sparse(X: Rows, rows: Array, top: int, n: int, centre: Array, out: Array) -> None:
     for r in range(n):
-        for column in range(centre.shape[1]):
-            out[r, column] = -centre[0, column]
+        for place in range(centre.shape[1]):
+            out[r, place] = -centre[0, place]
         i = rows[unsigned(top + r)]
         start, stop = span(X, i)
         for p in range(start, stop):

@@ -6,17 +6,15 @@ LLVM lowers them to whatever the processor has. Each has a plain Python twin, wh
 states its meaning and runs when compilation is turned off.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import models, register_model
 
-from .compiler import Array, Function
+from .compiler import Array, compiled_as
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -35,24 +33,6 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _vector = _VectorType()
-
-
-def _compiled_as(result: Any, generate: Function) -> Callable[[Function], Function]:
-    """In kernels, replace a function by ``generate(context, builder, kinds, *values)``."""
-
-    def register(twin: Function) -> Function:
-        @type_callable(twin)
-        def signature(typing_context: Any) -> Function:
-            return functools.wraps(twin)(lambda *kinds: result(*map(types.unliteral, kinds)))
-
-        @lower_builtin(twin, types.VarArg(types.Any))
-        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            emitted = generate(context, builder, signature.args, *values)
-            return context.get_dummy_value() if emitted is None else emitted
-
-        return twin
-
-    return register
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
@@ -139,38 +119,38 @@ def _total(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
     return _call(builder, name, zero.type, zero, value, fastmath=("reassoc",))
 
 
-@_compiled_as(_vector, _load)
+@compiled_as(_vector, _load)
 def load(array: Array, i: int, j: int, count: int) -> Array:
     """Up to `count` numbers from array[i, j] on, then zeros. Indices are 64-bit."""
     part = array[i, j : j + min(count, LANES)]
     return np.append(part, np.zeros(LANES - len(part)))
 
 
-@_compiled_as(types.void, _store)
+@compiled_as(types.void, _store)
 def store(array: Array, i: int, j: int, count: int, vector: Array) -> None:
     array[i, j : j + min(count, LANES)] = vector[:count]
 
 
-@_compiled_as(_vector, _splat)
+@compiled_as(_vector, _splat)
 def splat(value: float) -> Array:
     return np.full(LANES, value)
 
 
-@_compiled_as(_vector, _fma)
+@compiled_as(_vector, _fma)
 def fma(a: Array, b: Array, c: Array) -> Array:
     return a * b + c
 
 
-@_compiled_as(types.float64, _total)
+@compiled_as(types.float64, _total)
 def total(vector: Array) -> float:
     return vector.sum()
 
 
-@_compiled_as(types.void, _prefetch)
+@compiled_as(types.void, _prefetch)
 def prefetch(array: Array, offset: int) -> None:
     """Ask the processor to start loading the element at a flat offset."""
 
 
-@_compiled_as(types.void, _prefetch_span)
+@compiled_as(types.void, _prefetch_span)
 def prefetch_span(array: Array, start: int, stop: int) -> None:
     """`prefetch` for each cache line between two 64-bit offsets."""

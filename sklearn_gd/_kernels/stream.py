@@ -1,7 +1,5 @@
 """What the streaming kernels share: the scoring and the bookkeeping of a batch."""
 
-import numpy as np
-
 from .compiler import (
     Array,
     Flag,
@@ -9,14 +7,15 @@ from .compiler import (
     Indices,
     Int,
     Matrix,
+    OutVector,
     Rows,
     Vector,
     helper,
     kernel,
-    routine,
 )
 from .losses import SMOOTHING, TAIL, WIDTH
 from .rows import dot, target
+from .scratch import carve
 
 # The entries of `options`. DECAY is the factor on old weights for each new row.
 L1, L2, POSITIVE, INTERCEPT, DECAY = range(5)
@@ -26,52 +25,60 @@ L1, L2, POSITIVE, INTERCEPT, DECAY = range(5)
 WEIGHT, COUNT, NORM, FITTED, LEVELS = range(5)
 
 
-@routine
+def batch_scratch(k: int, n: int) -> int:
+    """The length of `spare` that scoring n rows for k outputs takes."""
+    return (3 * k + 3) * n
+
+
+@helper
 def _scored(
-    X: Rows, y: Array, weights: Array, labelled: bool, columns: Array, model: Array
-) -> tuple[Array, Array, Array, Array]:
-    """What a loss takes: targets, scores, room for curvatures, and weights."""
+    X: Rows, y: Array, weights: Array, labelled: bool, columns: Array, model: Array, spare: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    """What a loss takes: targets, scores, room for curvatures, and weights; then `spare`."""
     k, n, d = len(columns), len(y), model.shape[1] - 1
-    by_row = np.empty((3 * k + 3, n))
+    by_row, spare = carve(spare, (3 * k + 3, n))
     for i in range(n):
         by_row[3 * k + 2, i] = weights[i] if len(weights) else 1.0
         for c in range(k):
             by_row[c, i] = target(y, i, columns[c], labelled)
             by_row[k + c, i] = dot(X, i, model, c) + model[c, d] if model.size else 0.0
-    return by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k + 2], by_row[3 * k + 2]
+    return by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k + 2], by_row[3 * k + 2], spare
 
 
 @kernel
 def chunk_losses(evaluate: Function) -> Function:
     def run(
         X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices, group: Int,
-        shape: Vector, before: Matrix, after: Matrix,
+        shape: Vector, before: Matrix, after: Matrix, spare: OutVector,
     ) -> tuple[float, float, float]:  # fmt: skip
         """The summed loss of two models, and of the zero model."""
-        totals = np.zeros(3)
-        for m, model in enumerate((before, after, after[:0])):
-            targets, scores, curvatures, own = _scored(X, y, weights, labelled, columns, model)
+        totals = 0.0, 0.0, 0.0
+        for model in (before, after, after[:0]):
+            targets, scores, bends, own, _ = _scored(X, y, weights, labelled, columns, model, spare)
+            total = 0.0
             for c in range(0, len(columns), group):
-                totals[m] += evaluate(
-                    targets, scores, curvatures, own, c, c + group, len(y), shape
-                )[0]
-        return totals[0], totals[1], totals[2]
+                total += evaluate(targets, scores, bends, own, c, c + group, len(y), shape)[0]
+            totals = totals[1], totals[2], total
+        return totals
 
     return run
 
 
-@routine
+@helper
 def open_batch(
     evaluate: Function, X: Rows, y: Array, weights: Array, labelled: bool,
     columns: Array, group: int, shape: Array, options: Array, model: Array, tally: Array,
-) -> tuple[float, float, Array, Array]:  # fmt: skip
+    spare: Array,
+) -> tuple[float, float, Array, Array, Array]:  # fmt: skip
     """Score a batch before it is learned, and count it in `tally`.
 
     Returns the summed loss, the factor by which the memory of earlier batches decays,
-    the (output, row) targets, and the rows' weights after decay.
+    the (output, row) targets, the rows' weights after decay, and the rest of `spare`.
     """
     k, n = len(columns), len(y)
-    targets, scores, curvatures, aged = _scored(X, y, weights, labelled, columns, model)
+    targets, scores, curvatures, aged, spare = _scored(
+        X, y, weights, labelled, columns, model, spare
+    )
     # The levels forget fast: the first predictions say little about today's errors.
     fade = (tally[COUNT] / (tally[COUNT] + n)) ** 4
     total, batch_weight = 0.0, 0.0
@@ -92,7 +99,7 @@ def open_batch(
         decay *= options[DECAY]
     tally[WEIGHT] = decay * tally[WEIGHT] + weight
     tally[COUNT] = decay * tally[COUNT] + count
-    return total, decay, targets, aged
+    return total, decay, targets, aged, spare
 
 
 @helper

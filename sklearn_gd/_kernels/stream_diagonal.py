@@ -6,6 +6,7 @@ or norm. A prior in units of each column's largest value makes the steps free of
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,13 @@ from .compiler import (
     OutVector,
     Rows,
     Vector,
+    helper,
     inline,
     kernel,
 )
 from .quadratic import soft_threshold
-from .rows import entry, span
+from .rows import entry, span, unsigned
+from .scratch import carve
 from .stream import (
     COUNT,
     FITTED,
@@ -35,6 +38,7 @@ from .stream import (
     NORM,
     POSITIVE,
     WEIGHT,
+    batch_scratch,
     calibrate,
     open_batch,
 )
@@ -42,30 +46,88 @@ from .stream import (
 # The last axis of `memory`: the quadratic's gradient at the current weight, its
 # curvature, and the largest square that the column has held.
 GRADIENT, CURVATURE, PEAK = range(3)
+_WEIGHT = 3
 # What is known of the current row, by output. A unit of slope moves a score by _REACH.
 _TARGET, _SCORE, _REACH, _SLOPE, _TRIAL = range(5)
 # With this prior, a new row's score varies by 1 / _PRIOR times the noise of one target.
 _PRIOR = 0.1
 
 
-@inline
-def _settle(
-    model: Array, memory: Array, c: int, j: int, push: float, l1: float, l2: float, signed: bool
-) -> float:
-    """Move a weight to the minimum of its memory and penalty; return 1 / curvature.
+def diagonal_scratch(n: int, k: int, longest: int) -> int:
+    """The length of `spare` for k outputs and n rows, none with more than `longest` entries."""
+    return batch_scratch(k, n) + 13 * k + 3 + (4 * k + 1) * longest
 
-    `push` is first added to the memory's gradient.
-    """
-    curvature, weight, gradient = (
-        memory[c, j, CURVATURE],
-        model[c, j],
-        memory[c, j, GRADIENT] + push,
-    )
-    inverse = 1 / (curvature + l2) if curvature > 0 else 0.0
-    moved = soft_threshold(curvature * weight - gradient, l1, signed) * inverse
+
+@inline
+def _settled(weight: float, gradient: float, curvature: float, penalty: Any) -> tuple[float, float]:
+    """A weight at the minimum of its memory and the penalty (l1, l2, signed), and the gradient."""
+    l1, l2, signed = penalty
+    moved = soft_threshold(curvature * weight - gradient, l1, signed) / (curvature + l2)
     moved = moved if curvature > 0 else weight
-    model[c, j], memory[c, j, GRADIENT] = moved, gradient + curvature * (moved - weight)
-    return inverse
+    return moved, gradient + curvature * (moved - weight)
+
+
+@inline
+def _age(model: Array, memory: Array, decay: float, penalty: Any) -> None:
+    """Let the memory decay, and settle every weight: the penalty grows with the rows seen."""
+    for c in range(len(model)):
+        for j in range(model.shape[1] if decay < 1 else 0):
+            # With its peak, the column's prior is restored when it is next seen.
+            for part in range(3):
+                memory[c, j, part] *= decay
+        for j in range(model.shape[1] - 1):
+            model[c, j], memory[c, j, GRADIENT] = _settled(
+                model[c, j], memory[c, j, GRADIENT], memory[c, j, CURVATURE], penalty
+            )
+
+
+# A row's weights and their memory are gathered in `own`, by output, part and entry, so that
+# the arithmetic on them runs on vectors.
+@inline
+def _gather(X: Rows, i: int, model: Array, memory: Array, values: Array, own: Array) -> None:
+    start = span(X, i)[0]
+    for c in range(len(own)):
+        for q in range(len(values)):
+            j, values[q] = entry(X, i, start + unsigned(q))
+            own[c, _WEIGHT, q] = model[c, j]
+            for part in range(3):
+                own[c, part, q] = memory[c, j, part]
+
+
+@inline
+def _scatter(X: Rows, i: int, model: Array, memory: Array, own: Array) -> None:
+    start = span(X, i)[0]
+    for c in range(len(own)):
+        for q in range(own.shape[2]):
+            j = entry(X, i, start + unsigned(q))[0]
+            model[c, j] = own[c, _WEIGHT, q]
+            for part in range(3):
+                memory[c, j, part] = own[c, part, q]
+
+
+@helper
+def _meet(values: Array, own: Array, prior: float, centred: float, penalty: Any) -> Any:
+    """Grow the prior of columns at a new peak; return the row's score, and its reach."""
+    score = reach = 0.0
+    for q in range(len(values)):
+        x, weight, peak = values[q], own[_WEIGHT, q], own[PEAK, q]
+        growth = prior * (x * x - peak) if x * x > peak else 0.0
+        bend, gradient = own[CURVATURE, q] + growth, own[GRADIENT, q] + centred * growth * weight
+        weight, own[GRADIENT, q] = _settled(weight, gradient, bend, penalty)
+        own[_WEIGHT, q], own[CURVATURE, q], own[PEAK, q] = weight, bend, max(x * x, peak)
+        score += x * weight
+        reach += x * x / (bend + penalty[1]) if bend > 0 else 0.0
+    return score, reach
+
+
+@helper
+def _learn(values: Array, own: Array, slope: float, curvature: float, penalty: Any) -> None:
+    for q in range(len(values)):
+        x, bend = values[q], own[CURVATURE, q]
+        own[_WEIGHT, q], own[GRADIENT, q] = _settled(
+            own[_WEIGHT, q], own[GRADIENT, q] + slope * x, bend, penalty
+        )
+        own[CURVATURE, q] = bend + curvature * x * x
 
 
 @inline
@@ -107,54 +169,45 @@ def absorb_rows(evaluate: Function) -> Function:
     def run(
         X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
         group: Int, shape: Vector, options: Vector, model: OutMatrix, tally: OutVector,
-        memory: OutStack,
+        memory: OutStack, spare: OutVector,
     ) -> float:  # fmt: skip
         """Learn from rows in turn. Returns their summed loss from before any was learned."""
-        n, k, d = len(y), len(columns), model.shape[1] - 1
+        n, k, d = len(y), len(columns), unsigned(model.shape[1] - 1)
         count = tally[COUNT]
-        loss, decay, targets, aged = open_batch(
-            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
+        loss, decay, targets, aged, spare = open_batch(
+            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally, spare
         )
         if math.isnan(loss):
             return loss
-        for c in range(k if decay < 1 else 0):
-            for j in range(d + 1):
-                memory[c, j, GRADIENT] *= decay
-                memory[c, j, CURVATURE] *= decay
-                # With its peak, the column's prior is restored when it is next seen.
-                memory[c, j, PEAK] *= decay
-        row, curvatures, weight = np.empty((5, k, 1)), np.empty((k + 2, 1)), np.empty(1)
-        shapes, priors = np.empty((k, len(shape))), np.empty(k)
+        penalty = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT], options[POSITIVE] > 0
+        _age(model, memory, decay, penalty)
+        row, spare = carve(spare, (5, k, 1))
+        curvatures, spare = carve(spare, (k + 2, 1))
+        shapes, spare = carve(spare, (k, len(shape)))
+        priors, spare = carve(spare, (k,))
+        weight, spare = carve(spare, (1,))
         for c in range(k):
             stiffness = calibrate(shape, tally, c - c % group, group, 100, shapes[c])
             priors[c] = _PRIOR * stiffness * tally[WEIGHT] / tally[COUNT]
-        l1, l2 = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT]
-        signed, intercept = options[POSITIVE] > 0, options[INTERCEPT]
+        intercept = options[INTERCEPT]
         centred = 1 - tally[FITTED]  # The prior pulls to zero, but not against a finished fit.
 
         for i in range(n):
             start, stop = span(X, i)
+            values, rest = carve(spare, (np.int64(stop - start),))
+            own, _ = carve(rest, (k, 4, len(values)))
+            _gather(X, i, model, memory, values, own)
             norm = 1.0
-            for p in range(start, stop):
-                j, x = entry(X, i, p)
-                norm += x * x / max(memory[0, j, PEAK], x * x, 1e-300)
+            for q in range(len(values)):
+                square, peak = values[q] * values[q], own[0, PEAK, q] + 1e-300
+                norm += square / peak if square < peak else 1.0
             count += 1
             tally[NORM] += (norm - tally[NORM]) / count
             for c in range(k):
-                prior = priors[c] * tally[NORM]
                 memory[c, d, CURVATURE] = max(memory[c, d, CURVATURE], 0.01 * priors[c])
-                score, reach = model[c, d], intercept / memory[c, d, CURVATURE]
-                for p in range(start, stop):
-                    j, x = entry(X, i, p)
-                    peak = memory[c, j, PEAK]
-                    growth = prior * max(x * x - peak, 0.0)
-                    memory[c, j, PEAK] = max(x * x, peak)
-                    memory[c, j, CURVATURE] += growth
-                    push = centred * growth * model[c, j]
-                    reach += x * x * _settle(model, memory, c, j, push, l1, l2, signed)
-                    score += x * model[c, j]
-                row[_TARGET, c, 0], row[_SCORE, c, 0] = targets[c, i], score
-                row[_REACH, c, 0] = reach
+                score, reach = _meet(values, own[c], priors[c] * tally[NORM], centred, penalty)
+                row[_TARGET, c, 0], row[_SCORE, c, 0] = targets[c, i], score + model[c, d]
+                row[_REACH, c, 0] = reach + intercept / memory[c, d, CURVATURE]
             weight[0] = aged[i]
             for c in range(0, k, group):
                 _implicit_slopes(evaluate, row, curvatures, weight, c, c + group, shapes[c])
@@ -162,17 +215,11 @@ def absorb_rows(evaluate: Function) -> Function:
                 slope, curvature = row[_SLOPE, c, 0], curvatures[c, 0]
                 # The row's evidence is shared among all of its weights.
                 curvature /= 1 + curvature * row[_REACH, c, 0]
-                for p in range(start, stop):
-                    j, x = entry(X, i, p)
-                    _settle(model, memory, c, j, slope * x, l1, l2, signed)
-                    memory[c, j, CURVATURE] += curvature * x * x
+                _learn(values, own[c], slope, curvature, penalty)
                 model[c, d] -= intercept * slope / memory[c, d, CURVATURE]
                 memory[c, d, CURVATURE] += curvature
+            _scatter(X, i, model, memory, own)
 
-        # The penalty grows with the rows seen, also for the weights that were not touched.
-        for c in range(k if l1 or l2 else 0):
-            for j in range(d):
-                _settle(model, memory, c, j, 0.0, l1, l2, signed)
         for c in range(k):
             loss += 0.0 * (model[c, d] + memory[c, d, CURVATURE])  # Overflow shows.
         return loss

@@ -5,9 +5,8 @@ curvature. Both are kept with the columns centred on their running mean. The cur
 has one block for each output, or one block for all the outputs of a softmax.
 """
 
+import functools
 import math
-
-import numpy as np
 
 from .compiler import (
     Array,
@@ -23,10 +22,11 @@ from .compiler import (
     helper,
     inline,
     kernel,
-    routine,
 )
 from .lapack import add_gram
+from .quadratic import solver_scratch
 from .rows import combine_rows, dot, inner_products, unsigned
+from .scratch import carve, copy
 from .stream import (
     COUNT,
     FITTED,
@@ -36,6 +36,7 @@ from .stream import (
     LEVELS,
     POSITIVE,
     WEIGHT,
+    batch_scratch,
     calibrate,
     open_batch,
 )
@@ -47,15 +48,22 @@ _MAX_STEPS = 60
 _PRIOR = 0.25
 
 
-@routine
+@functools.lru_cache
+def matrix_scratch(n: int, k: int, width: int, group: int, size: int) -> int:
+    """The length of `spare` for n rows and k outputs, with matrices of side `size`."""
+    by_row = batch_scratch(k, n) + n * (width + size + 5 * group + 2)
+    return by_row + group * width * (size + 8) + 2 * solver_scratch(size) + 16
+
+
+@helper
 def _recentre(
     X: Array, aged: Array, decay: float, tally: Array, options: Array, moments: Array,
-    gradient: Array, hessian: Array,
-) -> Array:  # fmt: skip
-    """Age the memory and move it to the new mean; return the batch, centred."""
+    gradient: Array, hessian: Array, rows: Array, spare: Array,
+) -> None:  # fmt: skip
+    """Age the memory and move it to the new mean; write the batch, centred, to `rows`."""
     n, d = X.shape
     mean, scatter = moments[0], moments[1]
-    rows, shift, batch_weight = np.empty((n, d + 1)), np.empty(d + 1), 0.0
+    shift, batch_weight = carve(spare, (d + 1,))[0], 0.0
     for j in range(d + 1):
         shift[j] = 0.0
     for i in range(n):
@@ -78,7 +86,6 @@ def _recentre(
             gradient[c, j] = decay * (gradient[c, j] - shift[j] * last)
     for b in range(len(hessian)):
         _shift_block(hessian[b], shift, decay)
-    return rows
 
 
 @helper
@@ -99,68 +106,69 @@ def _shift_block(block: Array, shift: Array, decay: float) -> None:
                 block[a, place] = decay * (block[a, place] - shift[j] * last)
 
 
-@routine
-def _add_curvature(rows: Array, roots: Array, out: Array, sign: float, span: int) -> None:
+@helper
+def _add_curvature(
+    rows: Array, roots: Array, out: Array, sign: float, span: int, spare: Array
+) -> None:
     """Add sign * T' T to the diagonal blocks of `out` of side `span`.
 
     T holds the rows side by side, once for each row of `roots`, which scales them.
     """
     n, width = rows.shape
-    scaled, scratch = np.empty((n, len(out))), np.empty(8)
+    scaled, spare = carve(spare, (n, len(out)))
     for i in range(n):
         for c in range(len(roots)):
             factor = roots[c, i]
             for j in range(width):
                 scaled[i, unsigned(c * width + j)] = factor * rows[i, j]
     for corner in range(0, len(out), span):
-        add_gram(sign, scaled, corner, span, out, scratch)
+        add_gram(sign, scaled, corner, span, out, spare)
 
 
-@routine
+@helper
 def _total_curvature(
     memory: Array, rows: Array, targets: Array, slopes: Array, curvatures: Array, aged: Array,
-    out: Array,
+    out: Array, spare: Array,
 ) -> None:  # fmt: skip
     """Write one block of the memory plus the batch's curvature to `out`."""
     (n, width), size = rows.shape, len(out)
-    roots = np.empty((size // width, n))
-    for a in range(size):
-        for j in range(size):
-            out[a, j] = memory[a, j]
+    roots, spare = carve(spare, (size // width, n))
+    copy(memory, out)
     for c in range(len(roots)):
         for i in range(n):
             # A softmax's curvature is diag(p) - p p'; this is the root of its first term.
             share = slopes[c, i] + (aged[i] if targets[c, i] > 0 else 0.0)
             roots[c, i] = math.sqrt(max(share, 0.0) if size > width else curvatures[c, i])
-    _add_curvature(rows, roots, out, 1.0, width)
+    _add_curvature(rows, roots, out, 1.0, width, spare)
     if size > width:
         for c in range(len(roots)):
             for i in range(n):
                 roots[c, i] *= roots[c, i] / math.sqrt(aged[i] + 1e-300)
-        _add_curvature(rows, roots, out, -1.0, size)
+        _add_curvature(rows, roots, out, -1.0, size, spare)
     for a in range(size):
         for b in range(a):
             out[b, a] = out[a, b]
 
 
-@routine
+@helper
 def _newton_step(
-    solve: Function, hessian: Array, g: Array, x: Array, penalties: Array, step: Array
-) -> None:
+    solve: Function, hessian: Array, g: Array, x: Array, penalties: Array, step: Array,
+    spare: Array,
+) -> None:  # fmt: skip
     """Write the step to the minimum of a quadratic, by blocks, plus the penalty."""
     size = hessian.shape[1]
-    damped, pull = np.empty((size, size)), np.empty(size)
+    damped, spare = carve(spare, (size, size))
+    pull, spare = carve(spare, (size,))
     for b in range(len(hessian)):
         own = slice(b * size, (b + 1) * size)
+        copy(hessian[b], damped)
         for a in range(size):
             place = b * size + a
-            for j in range(size):
-                damped[a, j] = hessian[b, a, j]
             diagonal = (damped[a, a] + penalties[_L2, place]) * (1 + 1e-11)
             diagonal += penalties[_DAMPING, place]
             damped[a, a] = diagonal if diagonal > 1e-280 else 1.0
             step[place], pull[a] = x[place], g[place] + penalties[_L2, place] * x[place]
-        solve(damped, pull, step[own], penalties[_L1][own], penalties[_SIGNED][own])
+        solve(damped, pull, step[own], penalties[_L1][own], penalties[_SIGNED][own], spare)
     for a in range(len(x)):
         step[a] -= x[a]
 
@@ -213,11 +221,11 @@ def _project(rows: Array, weights: Array, out: Array) -> None:
     inner_products(rows, 0, len(rows), 0, rows.shape[1], weights, out, False)
 
 
-@routine
+@helper
 def _learn_group(
     evaluate: Function, solve: Function, quadratic: bool, rows: Array, targets: Array,
     aged: Array, shape: Array, penalties: Array, model: Array, gradient: Array, memory: Array,
-    typical: float,
+    typical: float, spare: Array,
 ) -> None:  # fmt: skip
     """Minimise the batch's loss plus the memory, and fold the batch into the memory.
 
@@ -225,10 +233,15 @@ def _learn_group(
     """
     (n, width), k = rows.shape, len(model)
     x, remembered = model.reshape(k * width), gradient.reshape(k * width)
-    by_row, by_weight = np.empty((4 * k + 2, n)), np.empty((2, k, width))
+    by_row, spare = carve(spare, (4 * k + 2, n))
+    by_weight, spare = carve(spare, (2, k, width))
+    hessian, spare = carve(spare, memory.shape)
     scores, moves, slopes = by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k]
-    curvatures, hessian = by_row[3 * k :], np.empty(memory.shape)
-    g, step = by_weight[0].reshape(k * width), by_weight[1].reshape(k * width)
+    curvatures, g, step = (
+        by_row[3 * k :],
+        by_weight[0].reshape(k * width),
+        by_weight[1].reshape(k * width),
+    )
     _project(rows, model, scores)
     length = value = promised = 0.0
     steps, retreated = 0, False
@@ -262,22 +275,20 @@ def _learn_group(
                 _project(rows, model, scores)
                 continue
         value, length, steps = trial, 1.0, steps + 1
-        for a in range(len(g)):
-            g[a] = remembered[a]
+        copy(remembered, g)
         combine_rows(rows, 0, n, 0, width, slopes, by_weight[0], False)
         for b in range(len(memory)):
-            _total_curvature(memory[b], rows, targets, slopes, curvatures[b:], aged, hessian[b])
-        _newton_step(solve, hessian, g, x, penalties, step)
+            _total_curvature(
+                memory[b], rows, targets, slopes, curvatures[b:], aged, hessian[b], spare
+            )
+        _newton_step(solve, hessian, g, x, penalties, step, spare)
         if quadratic:
             break
         promised = _change(hessian, g, x, penalties, step, 1.0, False)
         _project(rows, by_weight[1], moves)
     _change(hessian, g, x, penalties, step, length, True)
-    for a in range(len(g)):
-        remembered[a] = g[a]
-    flat, kept = hessian.reshape(hessian.size), memory.reshape(memory.size)
-    for a in range(len(flat)):
-        kept[a] = flat[a]
+    copy(g, remembered)
+    copy(hessian, memory)
 
 
 @kernel
@@ -285,17 +296,19 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
     def run(
         X: Matrix, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
         group: Int, shape: Vector, options: Vector, model: OutMatrix, tally: OutVector,
-        moments: OutMatrix, gradient: OutMatrix, hessian: OutStack,
+        moments: OutMatrix, gradient: OutMatrix, hessian: OutStack, spare: OutVector,
     ) -> float:  # fmt: skip
         """Learn from a batch. Returns its summed loss from before it was learned."""
         k, d = len(columns), X.shape[1]
-        loss, decay, targets, aged = open_batch(
-            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally
+        loss, decay, targets, aged, spare = open_batch(
+            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally, spare
         )
         if math.isnan(loss):
             return loss
-        rows = _recentre(X, aged, decay, tally, options, moments, gradient, hessian)
-        penalties, smooth = np.empty((4, group * (d + 1))), np.empty(len(shape))
+        rows, spare = carve(spare, (len(X), d + 1))
+        _recentre(X, aged, decay, tally, options, moments, gradient, hessian, rows, spare)
+        penalties, spare = carve(spare, (4, group * (d + 1)))
+        smooth, spare = carve(spare, shape.shape)
         row_weight, blocks = tally[WEIGHT] / tally[COUNT], len(hessian) * group // k
         for c in range(k):
             model[c, d] += dot(moments, 0, model, c)
@@ -308,7 +321,7 @@ def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Functi
             _learn_group(
                 evaluate, solve, quadratic, rows, targets[own], aged, smooth, penalties,
                 model[own], gradient[own], hessian[first : first + blocks],
-                row_weight * tally[LEVELS + 2 * first],
+                row_weight * tally[LEVELS + 2 * first], spare,
             )  # fmt: skip
         for c in range(k):
             model[c, d] -= dot(moments, 0, model, c)

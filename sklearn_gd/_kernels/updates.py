@@ -24,7 +24,7 @@ from .compiler import (
     inline,
     kernel,
 )
-from .rows import unsigned
+from .rows import Columns, column
 
 OPTIMIZERS = ("plain", "momentum", "nesterov", "adagrad", "adam")
 PLAIN, MOMENTUM, NESTEROV, ADAGRAD, ADAM = range(5)
@@ -38,8 +38,6 @@ STEPS, ROWS, SCALE, SCALE_SUM, AVERAGED, OWED, PENDING, TOUCHED = range(8)
 WEIGHT, GRADIENT, FIRST, SECOND, SUM, PAID = range(6)
 # The rows of `marks`, which has one entry per column.
 LAST_STEP, SUMMED_TO, LISTED = range(3)
-# A list of columns, with its length n beside it; None stands for the first n.
-Columns = Array | None
 
 
 @inline
@@ -88,13 +86,6 @@ def step_size(rate: float, options: Array, steps: float) -> float:
 
 
 @inline
-def _column(columns: Columns, p: int) -> int:
-    if columns is None:
-        return unsigned(p)
-    return unsigned(columns[p])
-
-
-@inline
 def _update_sums(
     slots: Array, marks: Array, clock: Array, options: Array, columns: Columns, n: int
 ) -> None:
@@ -102,10 +93,10 @@ def _update_sums(
         now = clock[SCALE_SUM]
         for c in range(slots.shape[1]):
             for p in range(n):
-                j = _column(columns, p)
+                j = column(columns, p)
                 slots[SUM, c, j] += slots[WEIGHT, c, j] * (now - marks[SUMMED_TO, j])
         for p in range(n):
-            marks[SUMMED_TO, _column(columns, p)] = now
+            marks[SUMMED_TO, column(columns, p)] = now
 
 
 @helper
@@ -119,7 +110,7 @@ def catch_up(
         bias = _second_bias(options, clock)
         for c in range(slots.shape[1]):
             for p in range(n):
-                j = _column(columns, p)
+                j = column(columns, p)
                 gain = _gain(rule, slots, c, j, inertia, bias)
                 change = _l1_payment(slots[WEIGHT, c, j], slots[PAID, c, j], owed, gain)
                 slots[WEIGHT, c, j] += change
@@ -174,7 +165,7 @@ def take_step(
     largest_l2 = max(l2, (1 - inertia) / eta)
     for c in range(slots.shape[1]):
         for p in range(n):
-            j = _column(columns, p)
+            j = column(columns, p)
             weight, g = slots[WEIGHT, c, j], share * slots[GRADIENT, c, j]
             if rule != PLAIN:
                 # A column makes up for the L2 gradient of the steps that it sat out.
@@ -187,7 +178,7 @@ def take_step(
         slots[WEIGHT, c, d] -= eta * _rule(rule, slots, c, d, g, inertia, first_bias, second_bias)
         slots[GRADIENT, c, d] = 0.0
     for p in range(n):
-        marks[LAST_STEP, _column(columns, p)] = steps
+        marks[LAST_STEP, column(columns, p)] = steps
     if options[L1]:
         clock[OWED] += stride * options[L1]
         catch_up(slots, marks, clock, options, columns, n)

@@ -14,16 +14,10 @@ from .._kernels.simd import LANES
 from .._objective import Objective, Outputs
 from .._settings import Settings
 
-_NO_INDICES = np.empty(0, np.int64)
+_NO_INDICES, _NO_MARKS = np.empty(0, np.int64), np.empty((updates.LISTED + 1, 0))
+_STATE = "slots", "marks", "clock", "touched"
 # Multiply-adds per kernel call: few enough for Ctrl-C to be felt at once.
 _CALL_WORK = 2**26
-
-
-def is_direct(settings: Settings) -> bool:
-    """Whether each row updates the weights at once, with no other state."""
-    simple = settings.optimizer == "plain" and settings.batch_size == 1
-    extras = settings.constrained or settings.average
-    return simple and settings.solver == "sgd" and not extras
 
 
 def can_explode(settings: Settings) -> bool:
@@ -31,88 +25,91 @@ def can_explode(settings: Settings) -> bool:
     return not settings.loss.bounded and settings.optimizer not in ("adagrad", "adam")
 
 
-def _options(settings: Settings) -> Array:
-    numbers = (
-        updates.OPTIMIZERS.index(settings.optimizer), settings.momentum, settings.power_t,
-        settings.l1, settings.l2, settings.positive, settings.fit_intercept,
-        settings.batch_size, settings.average,
-    )  # fmt: skip
-    return np.array(numbers, np.float64)
+class Rule:
+    """The settings as kernels take them."""
+
+    def __init__(self, settings: Settings) -> None:
+        simple = settings.optimizer == "plain" and settings.batch_size == 1
+        extras = settings.constrained or settings.average
+        # Whether each row updates the weights at once, with no other state.
+        self.direct = simple and settings.solver == "sgd" and not extras
+        numbers = (
+            updates.OPTIMIZERS.index(settings.optimizer), settings.momentum, settings.power_t,
+            settings.l1, settings.l2, settings.positive, settings.fit_intercept,
+            settings.batch_size, settings.average,
+        )  # fmt: skip
+        self.options = np.array(numbers, np.float64)
+        # Names the settings whose change makes the optimizer's state meaningless.
+        flags = (settings.batch_size, bool(settings.l1), settings.average, settings.positive)
+        self.name = f"{settings.solver} {settings.optimizer} {flags}"
 
 
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
-    def __init__(
-        self, settings: Settings, model: Array, saved: dict[str, Any] | None = None
-    ) -> None:
-        self.settings, self.direct = settings, is_direct(settings)
-        self.options = _options(settings)
+    def __init__(self, rule: Rule, model: Array, saved: dict[str, Any] | None = None) -> None:
+        self.rule, (k, width) = rule, model.shape
         if saved is not None:
-            self.arrays = {
-                name: np.array(saved[name]) for name in ("slots", "marks", "clock", "touched")
-            }
+            self.slots, self.marks, self.clock, self.touched = (
+                np.array(saved[name]) for name in _STATE
+            )
             return
-        k, width = model.shape
-        extra = 0 if self.direct else width
-        # Direct steps pad the weights to whole vectors, and then keep the intercept apart.
-        shape = (
-            (1, k, (width + 14) // LANES * LANES) if self.direct else (updates.PAID + 1, k, width)
-        )
-        slots = aligned_zeros(*shape)
-        slots[updates.WEIGHT, :, : width - 1] = model[:, :-1]
-        slots[updates.WEIGHT, :, -1] = model[:, -1]
-        clock = np.zeros(updates.TOUCHED + 1)
-        clock[updates.SCALE] = 1.0
-        self.arrays = {
-            "slots": slots,
-            "marks": np.zeros((updates.LISTED + 1, extra)),
-            "clock": clock,
-            "touched": np.zeros(extra, np.int64),
-        }
+        if rule.direct:  # The weights fill whole vectors, and the intercept has one more.
+            self.slots = aligned_zeros(1, k, (width + 2 * LANES - 2) // LANES * LANES)
+            self.marks, self.touched = _NO_MARKS, _NO_INDICES
+        else:
+            self.slots = aligned_zeros(updates.PAID + 1, k, width)
+            self.marks = np.zeros((updates.LISTED + 1, width))
+            self.touched = np.zeros(width, np.int64)
+        weights = self.slots[updates.WEIGHT]
+        weights[:, : width - 1], weights[:, -1] = model[:, :-1], model[:, -1]
+        self.clock = np.zeros(updates.TOUCHED + 1)
+        self.clock[updates.SCALE] = 1.0
+
+    def state(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in _STATE}
 
     def epochs(
-        self, block: Block, outputs: Outputs,
-        shape: Array,
-        order: Array, seed: Array, rates: Array,
-        finish: bool = True,
+        self, block: Block, outputs: Outputs, shape: Array, order: Array, seed: Array,
+        rates: Array, finish: bool = True,
     ) -> Array:  # fmt: skip
         """Run one epoch for each row of `rates`; return the model after each."""
-        arrays = self.arrays
-        k, n = len(outputs.columns), len(order)
-        kernel = run_epochs(block.layout, outputs.evaluate, self.direct, k == 1)
+        k, n, direct = len(outputs.columns), len(order), self.rule.direct
+        kernel = run_epochs(block.layout, outputs.evaluate, direct, k == 1)
         models = np.empty((len(rates), k, block.n_features + 1))
-        row_work = k * (block.size / block.n_rows + 30) * (1 if self.direct else 8)
-        length = max(int(_CALL_WORK / row_work), 1)
-        together = max(length // max(n, 1), 1)
+
+        def visit(start: int, stop: int, rates: Array, models: Array) -> None:
+            kernel(
+                block.rows, block.y, block.weights, block.labelled, outputs.columns, shape, order,
+                seed, start, stop, finish and stop == n, rates, self.rule.options, self.slots,
+                self.marks, self.clock, self.touched, models, np.zeros(5 * k + 6),
+            )  # fmt: skip
+
+        row_work = k * (block.size // block.n_rows + 30) * (1 if direct else 8)
+        length = _CALL_WORK // row_work + 1
+        if n * len(rates) <= length:
+            visit(0, n, rates, models)
+            return models
+        together = max(length // n, 1)
         for epoch in range(0, len(rates), together):
             own = slice(epoch, epoch + together)
-            for start in range(0, max(n, 1), length):
-                last = start + length >= n
-                kernel(
-                    block.rows, block.y, block.weights, block.labelled, outputs.columns,
-                    shape, order, seed, start, min(start + length, n),
-                    finish and last, rates[own], self.options, arrays["slots"],
-                    arrays["marks"], arrays["clock"], arrays["touched"],
-                    models[own] if last else NO_STACK,
-                )  # fmt: skip
+            for start in range(0, n, length):
+                stop = min(start + length, n)
+                visit(start, stop, rates[own], models[own] if stop == n else NO_STACK)
         return models
 
     def iterate(self) -> Array:
         """The weights after a full-batch step; with averaging, not the model."""
-        weights = self.arrays["slots"][updates.WEIGHT].copy()
-        weights[:, :-1] *= self.arrays["clock"][updates.SCALE]
+        weights = self.slots[updates.WEIGHT].copy()
+        weights[:, :-1] *= self.clock[updates.SCALE]
         return weights
 
     def step(self, gradient: Array, rows: int, rate: float) -> Array:
         """Step on the mean gradient of some rows; return the model."""
-        arrays = self.arrays
-        np.multiply(gradient, rows, out=arrays["slots"][updates.GRADIENT])
-        arrays["clock"][updates.PENDING] = rows
+        np.multiply(gradient, rows, out=self.slots[updates.GRADIENT])
+        self.clock[updates.PENDING] = rows
         out = np.empty(gradient.shape)
-        updates.full_step()(
-            arrays["slots"], arrays["marks"], arrays["clock"], self.options, rate, out
-        )
+        updates.full_step()(self.slots, self.marks, self.clock, self.rule.options, rate, out)
         return out
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._data import Block, InMemory
 from .._kernels import updates
 from .._kernels.compiler import Array
-from .._kernels.stream import chunk_losses
+from .._kernels.stream import batch_scratch, chunk_losses
 from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from . import classic, rates
@@ -16,12 +16,6 @@ from .online import Memory
 
 # The loss has diverged once it is this many times that of the zero model.
 _EXPLODED = 1e3
-
-
-def _rule(settings: Settings) -> str:
-    """Names the settings whose change makes the optimizer's state meaningless."""
-    flags = (settings.batch_size, bool(settings.l1), settings.average, settings.positive)
-    return f"{settings.solver} {settings.optimizer} {flags}"
 
 
 def begin(seed: int) -> Memory:
@@ -32,14 +26,10 @@ def begin(seed: int) -> Memory:
 
 def remember(memory: Memory, stepper: classic.Stepper, model: Array) -> Memory:
     """Add the optimizer's state to a memory."""
-    memory["steps"] = float(stepper.arrays["clock"][updates.STEPS])
+    memory["steps"] = stepper.clock.item(updates.STEPS)
     memory.pop("optimizer", None)
-    if not stepper.direct:
-        memory["optimizer"] = {
-            "rule": _rule(stepper.settings),
-            "model": model.copy(),
-            **stepper.arrays,
-        }
+    if not stepper.rule.direct:
+        memory["optimizer"] = {"rule": stepper.rule.name, "model": model.copy(), **stepper.state()}
     return memory
 
 
@@ -48,7 +38,7 @@ class Stream:
 
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self.settings, self.outputs = settings, outputs
-        self.shape = loss_shape(settings)
+        self.shape, self.rule = loss_shape(settings), classic.Rule(settings)
 
     def update(
         self, block: Block, model: Array, memory: Memory | None, seed: Callable[[], int]
@@ -67,7 +57,7 @@ class Stream:
 
         before, after, zero = chunk_losses(block.layout, outputs.evaluate)(
             block.rows, block.y, block.weights, block.labelled, outputs.columns, outputs.group,
-            self.shape, model, moved,
+            self.shape, model, moved, np.empty(batch_scratch(len(model), block.n_rows)),
         )  # fmt: skip
         if not math.isfinite(before):
             raise NotFiniteError
@@ -100,15 +90,11 @@ class Stream:
     def _resume(self, model: Array, memory: Memory) -> classic.Stepper:
         """Carry on with the saved optimizer, unless its settings or the weights were changed."""
         saved = memory.get("optimizer")
-        if (
-            saved
-            and saved["rule"] == _rule(self.settings)
-            and np.array_equal(saved["model"], model)
-        ):
-            return classic.Stepper(self.settings, model, saved)
-        stepper = classic.Stepper(self.settings, model)
+        if saved and saved["rule"] == self.rule.name and np.array_equal(saved["model"], model):
+            return classic.Stepper(self.rule, model, saved)
+        stepper = classic.Stepper(self.rule, model)
         if self.settings.optimizer == "plain":
-            stepper.arrays["clock"][updates.STEPS] = memory["steps"]
+            stepper.clock[updates.STEPS] = memory["steps"]
         return stepper
 
     def _epoch(
@@ -133,8 +119,8 @@ class Stream:
         )[0]
         if settings.shuffle:
             memory["seed"] = seed.item()
-        elif stepper.arrays["clock"][updates.PENDING]:
+        elif stepper.clock[updates.PENDING]:
             # The model shows the unfinished mini-batch; the next chunk completes it.
-            spare = classic.Stepper(settings, model, stepper.arrays)
+            spare = classic.Stepper(self.rule, model, stepper.state())
             model = spare.epochs(block, self.outputs, self.shape, order[:0], seed, table)[0]
         return model, table.item(-1), block

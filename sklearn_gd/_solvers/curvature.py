@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from .._kernels.compiler import Array
-from .._kernels.quadratic import sparse_minimum
+from .._kernels.quadratic import solver_scratch, sparse_minimum
 
 
 def own_blocks(hessian: Array, width: int) -> Array:
@@ -115,8 +115,10 @@ class Matrix:
 
     def sparse_step(self, gradient: Array, x: Array, l1: Array, signed: Array) -> Array:
         """The step to the minimum of the quadratic plus the L1 term, within the bounds."""
-        moved = x.flatten()
-        sparse_minimum()(self.damped[0], gradient.flatten(), moved, l1.ravel(), signed.ravel())
+        moved, spare = x.flatten(), np.empty(solver_scratch(x.size))
+        sparse_minimum()(
+            self.damped[0], gradient.flatten(), moved, l1.ravel(), signed.ravel(), spare
+        )
         return moved.reshape(x.shape) - x
 
     def learn(self, step: Array, change: Array) -> None:

@@ -56,7 +56,10 @@ class DualAscent(Descent):
         def visit(part: Array) -> Array:
             pieces = [part[start : start + length] for start in range(0, len(part), length)]
             return np.concatenate(
-                [own[: sweep(*fixed, own, seed, bias, duals, model)] for own in pieces]
+                [
+                    own[: sweep(*fixed, own, seed, bias, duals, model, np.zeros(12))]
+                    for own in pieces
+                ]
             )
 
         self.here = yield from self._evaluate(self.x)

@@ -7,23 +7,23 @@ A memory is a dictionary of plain arrays. Its "method" says which kind it is:
 - "fit": what a full fit leaves, from which one of the others is built when needed.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._data import Block, InMemory
-from .._kernels import stream, stream_diagonal
+from .._kernels import stream
 from .._kernels.compiler import Array
 from .._kernels.quadratic import solve_smooth, solve_sparse
-from .._kernels.stream_matrix import absorb_batch
+from .._kernels.stream_matrix import absorb_batch, matrix_scratch
 from .._objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._settings import Settings
 from .._threads import serial_blas
-from . import replay
+from . import online_diagonal, replay
 from .curvature import own_blocks
 
 Memory = dict[str, Any]
@@ -34,7 +34,7 @@ MAX_FIT_ENTRIES = 2**21
 # The arrays that kernels change in place, and so the ones that each call copies.
 _OVERWRITTEN = {
     "matrix": ("tally", "moments", "gradient", "hessian"),
-    "diagonal": ("tally", "weights"),
+    "diagonal": ("tally",),
 }
 
 
@@ -45,11 +45,10 @@ def block_size(k: int, width: int, group: int) -> int:
     return width if width <= _MAX_WIDTH and k * width**2 <= _MAX_ENTRIES else 0
 
 
-def _empty(k: int, width: int, size: int) -> Memory:
+def _empty(k: int, width: int, size: int, is_sparse: bool = False) -> Memory:
     memory: Memory = {"tally": np.zeros(stream.LEVELS + 2 * k)}
     if not size:
-        weights = np.zeros((k, width, 3))
-        return {"method": "diagonal", "weights": weights, "full": None, "centre": None, **memory}
+        return {"method": "diagonal", **online_diagonal.empty(k, width, is_sparse), **memory}
     return {
         "method": "matrix",
         "moments": np.zeros((2, width - 1)),
@@ -60,17 +59,12 @@ def _empty(k: int, width: int, size: int) -> Memory:
 
 
 def from_fit(fit: Memory, model: Array) -> Memory:
-    """Spread a fit's memory, which leaves out unused columns, over the whole model."""
+    """A stream's memory from a fit's, which leaves out unused columns."""
     (k, width), used, curvature = model.shape, fit["columns"], fit["curvature"]
     if curvature.ndim == 3 and width > max(_MAX_WIDTH, len(used)):
         curvature = own_blocks(curvature, len(used)).diagonal(axis1=1, axis2=2)
     if curvature.ndim == 2:
-        memory = _empty(k, width, 0)
-        memory["weights"][:, used, stream_diagonal.CURVATURE] = curvature
-        memory["weights"][:, used[:-1], stream_diagonal.GRADIENT] = fit["gradient"][:, :-1]
-        centre, variance = fit["moments"]
-        offset = centre**2 > variance
-        memory["full"], memory["centre"] = used[:-1][offset], centre[offset]
+        memory = {"method": "diagonal", **online_diagonal.from_fit(fit, curvature, width)}
     else:
         count = curvature.shape[1] // len(used)
         memory = _empty(k, width, count * width)
@@ -108,7 +102,7 @@ class Stream:
         (k, width), before = model.shape, None
         if memory is None:
             before = self._loss(block, model)
-            memory = _empty(k, width, block_size(k, width, self.outputs.group))
+            memory = _empty(k, width, block_size(k, width, self.outputs.group), block.sparse)
             self._begin(block, model, memory)
         elif memory["method"] == "fit":
             memory = from_fit(memory, model)
@@ -128,7 +122,7 @@ class Stream:
             length = max(2**24 * block.n_rows // (k * (block.size + 8 * block.n_rows)), 1)
         if before is None and block.n_rows > length:
             before = self._loss(block, model)
-        with serial_blas():
+        with serial_blas() if memory["method"] == "matrix" else contextlib.nullcontext():
             for start in range(0, block.n_rows, length):
                 part = block.take(slice(start, start + length)) if block.n_rows > length else block
                 loss = absorb(part, model, memory)
@@ -174,59 +168,16 @@ class Stream:
 
     def _absorb(self, block: Block, model: Array, memory: Memory) -> float:
         X = block.X if block.layout == "C_float64" else block.dense()
+        hessian = memory["hessian"]
+        spare = matrix_scratch(len(X), *model.shape, self.outputs.group, hessian.shape[1])
         loss = self._absorb_batch(
             X, block.y, block.weights, block.labelled, self.outputs.columns,
             self.outputs.group, self.shape, self.options, model, memory["tally"],
-            memory["moments"], memory["gradient"], memory["hessian"],
+            memory["moments"], memory["gradient"], hessian, np.empty(spare),
         )  # fmt: skip
         if math.isnan(loss):
             raise NotFiniteError
         return loss
 
     def _with_diagonal(self, block: Block, model: Array, memory: Memory) -> float:
-        block = block.row_major()
-        if self.settings.fit_intercept:
-            block = _centre_full_columns(block, memory)
-        full, centre = memory["full"], memory["centre"]
-        shifted = full is not None and len(full)
-        if shifted:
-            model[:, -1] += model[:, full] @ centre
-        loss = stream_diagonal.absorb_rows(block.layout, self.outputs.evaluate)(
-            block.rows, block.y, block.weights, block.labelled, self.outputs.columns,
-            self.outputs.group, self.shape, self.options, model, memory["tally"],
-            memory["weights"],
-        )  # fmt: skip
-        if math.isnan(loss):
-            raise NotFiniteError
-        if shifted:
-            model[:, -1] -= model[:, full] @ centre
-        return loss
-
-
-def _centre_full_columns(block: Block, memory: Memory) -> Block:
-    """Centre the columns that have never held a zero, which keeps a sparse block sparse.
-
-    Per-weight steps cannot otherwise separate a column's offset from the intercept.
-    """
-    X, full, centre = block.X, memory["full"], memory["centre"]
-    if full is None:
-        full = X[:1].nonzero()[1].astype(np.int64)
-        # Starting from a row keeps the centre of a constant column exact.
-        centre = block.take(slice(1)).dense()[0, full]
-    if len(full):
-        part = X[:, full]
-        still = np.asarray((part != 0).sum(axis=0)).ravel() == block.n_rows
-        full, centre, part = full[still], centre[still], part[:, still]
-        weights = block.weights_of(slice(None))
-        total = memory["tally"][stream.WEIGHT] + weights.sum()
-        centre = centre + weights @ ((part.toarray() if block.sparse else part) - centre) / total
-    memory["full"], memory["centre"] = full, centre
-    if not len(full):
-        return block
-    shift = np.zeros(block.n_features)
-    shift[full] = centre
-    if block.sparse:
-        return block.replace(
-            X=sparse.csr_array((X.data - shift[X.indices], X.indices, X.indptr), X.shape)
-        )
-    return block.replace(X=X - shift)
+        return online_diagonal.absorb(block, model, memory, self.outputs, self.shape, self.options)

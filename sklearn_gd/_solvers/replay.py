@@ -6,6 +6,7 @@ class is also summed up by its mean and scatter. From time to time the memory is
 rebuilt from stand-in rows that have exactly those moments.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -61,13 +62,19 @@ def regrouped(pools: Pools, old: Array) -> Pools:
     return grown
 
 
+@functools.lru_cache(1)
+def _signs(d: int) -> Array:
+    """Rows of +1 and -1 whose mean is zero and whose covariance is the identity."""
+    half = linalg.hadamard(max(32, 2 ** d.bit_length()), np.float64)[:, 1 : d + 1]
+    return np.vstack([half, -half])
+
+
 def _stand_ins(mean: Array, covariance: Array) -> Array:
     """Rows with a given mean and covariance, that look Gaussian in any direction."""
     scale = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / (np.outer(scale, scale) + 1e-300))
     root = (vectors * np.sqrt(values.clip(min=0))) @ vectors.T * scale
-    signs = linalg.hadamard(max(32, 2 ** len(mean).bit_length()))[:, 1 : len(mean) + 1]
-    return mean + np.vstack([signs, -signs]) @ root
+    return mean + _signs(len(mean)) @ root
 
 
 def with_stand_ins(pools: Pools, block: Block) -> Block | None:

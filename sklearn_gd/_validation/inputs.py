@@ -4,6 +4,7 @@ Common inputs take a short path. Anything else, and anything wrong, goes through
 scikit-learn's `check_array`, so both paths raise the same errors.
 """
 
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -111,7 +112,8 @@ def _refuse_text(is_numeric: dict[Any, bool], name: str) -> None:
 def _without_repeats(X: Any) -> Any:
     """Sum a sparse row's repeated entries, on a copy; squared entries would be wrong."""
     block = Block(X)
-    if find_repeats(block.layout)(block.rows, block.n_rows, np.zeros(block.n_features, np.int64)):
+    search = functools.partial(find_repeats(block.layout), block.rows, block.n_rows)
+    if all(search(np.zeros(size, np.int64)) for size in (0, block.n_features)):
         X = sparse.csr_array(X, copy=True)
         X.sum_duplicates()
     return X
@@ -120,18 +122,17 @@ def _without_repeats(X: Any) -> Any:
 def as_parts(
     name: str, X: Any, y: Any, sample_weight: Any, min_rows: int
 ) -> tuple[Any, Array, Array]:
-    """Training rows, their targets and their weights."""
+    """Training rows, their targets and their weights, which are empty if there are none."""
     X = as_matrix(X, name, min_rows)
     if type(X) is not np.ndarray and sparse.issparse(X):
         X = _without_repeats(X)
     n_rows = X.shape[0]
-    return X, as_targets(y, n_rows), as_weights(sample_weight, n_rows)
+    y = as_targets(y, n_rows)
+    return X, y, NO_VECTOR if sample_weight is None else as_weights(sample_weight, n_rows)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array:
-    """Finite, non-negative weights; empty if there are none."""
-    if sample_weight is None:
-        return NO_VECTOR
+    """Finite, non-negative weights."""
     try:
         weights = np.asarray(sample_weight, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:

@@ -1,0 +1,165 @@
+"""Each faster way to a result gives what the plain way gives, at every awkward size."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import Problem
+from scipy import sparse, special
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score
+from support import BOTH, C, R, assert_refused, assert_same_model, base_data, flat, stream
+
+from sklearn_gd._data import Block, gram, tasks
+from sklearn_gd._kernels.losses import softmax
+
+FORMS = pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array])
+
+
+@FORMS
+@pytest.mark.parametrize("d", [1, 6, 7, 8, 23, gram.NARROW + 1])
+@pytest.mark.parametrize("whitened", [False, True])
+def test_sums_of_products(form, d, whitened):
+    rng = np.random.default_rng(d)
+    X, centre = rng.normal(size=(300, d)) * (rng.random((300, d)) < 0.7), rng.normal(size=d)
+    rows = np.flatnonzero(rng.random(300) < 0.6)
+    factors, extra = rng.random((2, len(rows))), rng.normal(size=(len(rows), 9))
+    A = np.column_stack([X[rows] - centre, np.ones(len(rows)), extra])
+    basis = rng.normal(size=(d + 10, d + 10)) if whitened else None
+    A, out = A @ basis if whitened else A, np.ones((2, d + 10, d + 10))
+    gram.add_products(out, Block(form(X)), rows, centre, factors, extra=extra, basis=basis)
+    assert_allclose(out, [1 + A.T * own @ A for own in factors], atol=1e-9)
+
+
+@pytest.mark.parametrize("k", [3, 6])
+@pytest.mark.parametrize("rate", [1.0, 0.3])
+def test_the_curvature_across_classes(k, rate):
+    X, y = base_data(C, n=6000, d=4, n_classes=k)
+    weights, W = np.arange(6000.0) % 3, 0.3 * np.random.default_rng(0).normal(size=(k, 4))
+    block = Block(X, y[:, None] * 1.0, weights, labelled=True)
+    probe = tasks.Probe(softmax, W, np.zeros(k), np.arange(k), np.zeros((1, 6)))
+    plan = gram.GramPlan(np.zeros(4), np.ones(4), rate, True, None, np.float64)
+    found = gram.coupled_matrix(gram.gram_sums(block, block.tiles, probe, plan)[0], k)[0]
+    expected = sum(
+        weight * np.kron(np.diag(p) - np.outer(p, p), np.outer([*x, 1], [*x, 1]))
+        for x, p, weight in zip(X, special.softmax(X @ W.T, axis=1), weights, strict=True)
+    )
+    assert_allclose(found, expected, atol=(1e-12 if rate == 1 else 0.1) * expected.max())
+
+
+@FORMS
+@pytest.mark.parametrize("noise", [1.0, 1e-3, 1e-7])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_least_squares_from_one_pass(form, noise, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 12)) + 5
+    X[0], X[:, 3] = 300.0, 0.1  # The first row is an outlier, and one column is constant.
+    weights = rng.random(len(X)) * (np.arange(len(X)) % 30_000 < 9_000)
+    Y = X @ rng.normal(size=(12, 2)) + noise * rng.normal(size=(len(X), 2))
+    for own in None, weights:
+        model = R(fit_intercept=fit_intercept).fit(form(X), Y, own)
+        root = np.sqrt(np.ones(len(X)) if own is None else own)[:, None]
+        errors = (X @ np.linalg.lstsq(X * root, Y * root)[0] - Y) * root
+        found = ((model.predict(X) - Y) ** 2 * root**2).sum()
+        assert model.converged_
+        assert found == pytest.approx((errors**2).sum(), rel=1e-6, abs=0)
+        assert model.loss_curve_[-1] == pytest.approx(found / 2 / (root**2).sum(), rel=1e-6, abs=0)
+        assert model.coef_[:, 3].any() != fit_intercept
+
+
+def test_a_column_that_varies_by_rounding_gets_no_weight():
+    X, y = base_data()
+    X[:, 1] = np.where(y > 0, 0.1 + 0.2, 0.3)
+    assert R().fit(X, y).coef_[1] == 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_bad_values_are_named_from_any_thread(bad):
+    X, y = base_data(n=200_000, d=8)
+    X[-1, 5] = bad
+    for model in R(n_jobs=2), R(eta=0.01, tol=None, max_iter=3, n_jobs=2):
+        assert_refused(model, lambda model=model: model.fit(X, y), "in column 5")
+
+
+@pytest.mark.parametrize("k", [3, 4, 5, 10])
+@pytest.mark.parametrize("d", [1, 7, 8, 9, 17])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_classic_softmax_is_the_plain_loop(k, d, dtype):
+    X, y = base_data(n=40, d=d)[0].astype(dtype), np.arange(40) % k
+    W, b = np.zeros((k, d)), np.zeros(k)
+    for x, label in [*zip(X.astype(float), y, strict=True)] * 2:
+        slopes = special.softmax(W @ x + b) - np.eye(k)[label]
+        W, b = W - 0.1 * (np.outer(slopes, x) + 0.01 * W), b - 0.1 * slopes
+    model = C(eta=0.1, alpha=0.01, shuffle=False, tol=None, max_iter=2).fit(X, y)
+    assert_allclose(flat(model), np.append(W, b), rtol=0, atol=1e-12)
+
+
+@BOTH
+def test_epochs_scored_on_another_thread(Model):
+    X, y = base_data(Model, n=60_000, d=5)
+    model = Model(eta=0.01, alpha=0.01, tol=None, max_iter=5, record_path=True, random_state=0)
+    alone = clone(model).set_params(n_jobs=1).fit(X, y)
+    problem = Problem(model.set_params(n_jobs=2).fit(X, y), X, y)
+    path = zip(model.coef_path_, model.intercept_path_, strict=True)
+    assert_allclose(model.loss_curve_, [problem.value(*step) for step in path], rtol=1e-12)
+    assert_array_equal(model.loss_curve_, alone.loss_curve_)
+
+
+def narrow_and_hashed(n_classes):
+    """The same rows in 1,500 columns, and spread over 2^18."""
+    rng = np.random.default_rng(0)
+    X = sparse.random(400, 1500, 0.01, format="lil", random_state=0)
+    X[:2], X[2:, 700] = 0, 3 + rng.random((398, 1))
+    X, places = (
+        sparse.csr_array(X),
+        np.append(np.sort(rng.permutation(2**18 - 1)[:1499]), 2**18 - 1),
+    )
+    hashed = sparse.csr_array((X.data, places[X.indices], X.indptr), (400, 2**18))
+    y = np.minimum(rng.integers(n_classes, size=400), np.arange(400) // 20)
+    return X, hashed, places, y
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("params", [{}, {"penalty": "l1", "alpha": 1e-3}, {"half_life": 90}])
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_hashed_stream_remembers_only_the_columns_it_met(n_classes, params, first):
+    *forms, places, y = narrow_and_hashed(n_classes)
+    models = C(**params), C(**params)
+    for model, X in zip(models, forms, strict=True):
+        model.partial_fit(X[first : first + 2], y[first : first + 2])
+        stream(model, X[4:-3], y[4:-3], 50).partial_fit(X[-3:].toarray(), y[-3:])
+    narrow, hashed = models
+    assert_allclose(hashed.coef_[:, places], narrow.coef_, rtol=1e-6, atol=1e-9)
+    assert_allclose(hashed.intercept_, narrow.intercept_, rtol=1e-6)
+    assert np.count_nonzero(hashed.coef_) == np.count_nonzero(narrow.coef_) > 0
+    assert len(pickle.dumps(hashed)) < 1.1 * hashed.coef_.nbytes
+
+
+def test_a_failed_hashed_chunk_changes_nothing():
+    _, X, _, y = narrow_and_hashed(2)
+    model, bad = C().partial_fit(X[:200], y[:200]), X[200:]
+    twin, bad.data[-1] = pickle.loads(pickle.dumps(model)), np.nan
+    assert_refused(model, lambda: model.partial_fit(bad, y[200:]), f"column {bad.indices[-1]}")
+    assert_same_model(*(own.partial_fit(X[200:], y[200:]) for own in (model, twin)), tol=0)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[0, 1], [False, True], [-1, 1], np.int8([-128, 127]), np.uint8([254, 255]), range(9), "ab"],
+    ids=str,
+)
+def test_labels_and_accuracy(labels):
+    labels = np.array(list(labels))
+    X, codes = base_data(C, n=2000, n_classes=len(labels))
+    y = labels[codes]
+    model = C().fit(X, y)
+    assert_array_equal(model.classes_, labels, strict=True)
+    assert_array_equal(model.predict(X), labels[C().fit(X, codes * 1.0).predict(X).astype(int)])
+    for given in y, pd.Series(y), y.tolist(), y[:, None]:
+        assert model.score(X, given) == accuracy_score(y, model.predict(X))
+    for wrong, message in (y[1:], "inconsistent"), (codes + 0.5, "continuous"):
+        with pytest.raises(ValueError, match=message):
+            model.score(X, wrong)
