@@ -115,7 +115,10 @@ class Block:
         starts = np.arange(tiles.start, tiles.stop, tiles.step)
         return np.add.outer(starts, np.arange(self.tile)).ravel()[: self.count(tiles)]
 
+    def flips(self, n_outputs: int) -> bool:
+        """Whether (column, output) arrays repay the transposing, by fewer cache misses."""
+        return self.sparse and n_outputs > 1 and self.size > self.n_features
+
     def lane(self, n_outputs: int) -> Array:
         """Scratch that, unless empty, asks kernels for (column, output) arrays."""
-        worthwhile = self.sparse and n_outputs > 1 and self.size > self.n_features
-        return np.empty((1, n_outputs)) if worthwhile else NO_MATRIX
+        return np.empty((1, n_outputs)) if self.flips(n_outputs) else NO_MATRIX

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels import passes, products
 from .._kernels.compiler import Array
-from .._kernels.simd import LANES
+from .._kernels.simd import whole_vectors
 from .block import NO_MATRIX, Block, aligned_zeros
 from .tasks import Probe, squared_norms
 
@@ -47,7 +47,7 @@ def add_products(
     width = out.shape[1]
     narrow = paired or width <= NARROW
     if narrow and basis is None:
-        padded = (block.n_features + extra.shape[1] + LANES) // LANES * LANES
+        padded = whole_vectors(block.n_features + 1 + extra.shape[1])
         work = aligned_zeros(2 * products.TILE, padded)
         products.sum_products(block.layout)(
             block.rows, rows, centre[None], extra, factors, paired, work, out

@@ -153,7 +153,7 @@ def scores(X: Any, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[A
         kernel = passes.score_pass(dense_layout(X))
         return out, kernel(X, 0, 1, coef, intercept, out, out.T, NO_MATRIX)
     block = Block(X)
-    arranged = np.ascontiguousarray(coef.T) if len(block.lane(k)) else coef
+    arranged = np.ascontiguousarray(coef.T) if block.flips(k) else coef
 
     def run(tiles: range) -> bool:
         return passes.score_pass(block.layout)(

@@ -20,8 +20,8 @@ from .compiler import (
 )
 from .rows import axpy, by_layout, dot, entry, prefetch_row, span, target, unsigned
 from .scratch import carve
-from .simd import prefetch
-from .sweep import sweep
+from .simd import LANES, prefetch
+from .sweep import sweep, sweep_flipped
 from .updates import (
     BATCH,
     GRADIENT,
@@ -41,7 +41,7 @@ from .updates import (
     take_step,
 )
 
-LOOKAHEAD = 8
+LOOKAHEAD = 16
 
 
 @helper
@@ -62,13 +62,16 @@ def _touch_sparse(
 ) -> None:
     """Add row i's columns to the mini-batch's list, and collect their L1 penalty."""
     n = known = int(clock[TOUCHED])
-    stamp = clock[STEPS] + 1
+    stamp, alone = clock[STEPS] + 1, options[BATCH] == 1
     start, stop = span(X, i)
     for p in range(start, stop):
         j = entry(X, i, p)[0]
-        if marks[LISTED, j] != stamp:
-            marks[LISTED, j], touched[n] = stamp, j
+        touched[unsigned(n)] = j
+        if alone:
             n += 1
+        else:
+            n += marks[LISTED, j] != stamp
+            marks[LISTED, j] = stamp
     clock[TOUCHED] = n
     if options[L1]:
         catch_up(slots, marks, clock, options, touched[known:], n - known)
@@ -90,14 +93,22 @@ _touch = by_layout(lambda X, i, slots, marks, clock, options, touched: None, _to
 _step = by_layout(_step_dense, _step_sparse)
 
 
+def epoch_scratch(k: int) -> int:
+    """The number of zeros in `spare` for k outputs."""
+    return 6 * k + 3 * LANES + 3
+
+
 @kernel
-def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
-    """`direct` means plain one-row steps with at most L2; `single`, one output."""
+def run_epochs(evaluate: Function, direct: bool, single: bool, flipped: bool) -> Function:
+    """`direct` means plain one-row steps with at most L2; `single`, one output.
+
+    If `flipped`, `state` is transposed, and padded to whole vectors of outputs.
+    """
 
     def run(
         X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
         shape: Vector, order: OutIndices, seed: OutIndices, start: Int, stop: Int,
-        finish: Flag, rates: Matrix, options: Vector, slots: OutStack,
+        finish: Flag, rates: Matrix, options: Vector, state: OutStack,
         marks: OutMatrix, clock: OutVector, touched: OutIndices, models: OutStack,
         spare: OutVector,
     ) -> None:  # fmt: skip
@@ -106,36 +117,45 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
         A row of `rates` holds one rate, or one for each position in `order`. Unless
         `seed` is empty, a visit from 0 shuffles first. Unless `models` is empty, each
         visit ends by writing the model there. `finish` ends a short mini-batch.
-        `spare` holds 5 k + 6 zeros for k outputs.
         """
-        k, d, n = 1 if single else len(columns), unsigned(slots.shape[2] - 1), len(order)
-        by_output, spare = carve(spare, (3 * k + 2, 1))
-        scores, targets, curvatures = by_output[:k], by_output[k : 2 * k], by_output[2 * k :]
-        weight, spare = carve(spare, (1,))
-        products, spare = carve(spare, (k,))
-        # A direct step is put off until the next row is scored: `factors` times row `last`.
-        factors, last = carve(spare, (k + 3,))[0], 0
+        k, n = 1 if single else max(len(columns), 2), len(order)  # Both prune code.
+        slots = state.T[:, :k] if flipped else state
         coef, gradient = slots[WEIGHT], slots[WEIGHT if direct else GRADIENT]
+        for_loss, spare = carve(spare, (3 * k + 2, 1))
+        scores, targets, curvatures = for_loss[:k], for_loss[k : 2 * k], for_loss[2 * k :]
+        weight, spare = carve(spare, (1,))
+        for_sweep, _ = carve(spare, (3, k + LANES))
+        factors, products, ahead = for_sweep[0], for_sweep[1], for_sweep[2]
+        d, last = unsigned(slots.shape[2] - 1), 0
         for epoch in range(len(rates)):
             if len(seed) and start == 0:
                 shuffle(order, seed)
             scale, steps = clock[SCALE], clock[STEPS]
-            for position in range(start, stop):
-                i = order[unsigned(position)]
+            # Sweeps lag one step behind and look one row ahead, so there is one more at each end.
+            for position in range(start - direct, stop + direct):
+                i = order[unsigned(min(max(position, 0), n - 1))]
                 soon = order[unsigned(min(position + LOOKAHEAD, n - 1))]
                 later = order[unsigned(min(position + 2 * LOOKAHEAD, n - 1))]
                 prefetch(y, soon * y.shape[1])
                 if len(weights):
                     prefetch(weights, soon)
-                rate = rates[epoch, position if rates.shape[1] > 1 else 0]
                 if direct:
-                    sweep(X, (last, i, soon, later), coef, k, factors, products, position & 1 == 1)
+                    rows = last, i, order[unsigned(min(position + 1, n - 1))], soon, later
+                    if flipped:
+                        sweep_flipped(X, rows, state[:, :, WEIGHT], for_sweep)
+                    else:
+                        sweep(X, rows, coef, k, factors, ahead, products, position & 1 == 1)
+                    if not start <= position < stop:
+                        for c in range(k):
+                            factors[c] = 0.0
+                        continue
                 else:
                     prefetch_row(X, soon, later)
                     scale = clock[SCALE]
                     _touch(X, i, slots, marks, clock, options, touched)
 
-                weight[0], last = weights[i] if len(weights) else 1.0, i
+                rate = rates[epoch, unsigned(position if rates.shape[1] > 1 else 0)]
+                weight[0], last = weights[unsigned(i)] if len(weights) else 1.0, i
                 for c in range(k):
                     targets[c, 0] = target(y, unsigned(i), columns[c], labelled)
                 for c in range(k):
@@ -146,26 +166,26 @@ def run_epochs(evaluate: Function, direct: bool, single: bool) -> Function:
                 if direct:
                     steps += 1
                     eta = step_size(rate, options, steps)
-                    scale = decayed_scale(slots, marks, clock, options, scale, eta)
+                    scale, applied = decayed_scale(slots, marks, clock, options, scale, eta)
+                    if applied != 1:
+                        ahead[0] *= applied
                     reach, intercept_reach = -eta / scale, -eta * options[INTERCEPT]
                     for c in range(k):
-                        factors[c] = reach * scores[c, 0]
-                        coef[c, d] += intercept_reach * scores[c, 0]
-                    continue
-                for c in range(k):
-                    if scores[c, 0] != 0:
-                        axpy(X, i, scores[c, 0], gradient, c)
-                        gradient[c, d] += scores[c, 0]
-                clock[PENDING] += 1
-                if clock[PENDING] >= options[BATCH]:
-                    _step(X, slots, marks, clock, options, touched, rate)
-            if not direct and finish and clock[PENDING]:
-                _step(X, slots, marks, clock, options, touched, rates[epoch, -1])
+                        slope = scores[c, 0]
+                        factors[c] = reach * slope
+                        coef[c, d] += intercept_reach * slope
+                else:
+                    for c in range(k):
+                        if scores[c, 0] != 0:
+                            axpy(X, i, scores[c, 0], gradient, c)
+                            gradient[c, d] += scores[c, 0]
+                    clock[PENDING] += 1
+                    if clock[PENDING] >= options[BATCH]:
+                        _step(X, slots, marks, clock, options, touched, rate)
             if direct:
-                for c in range(k):
-                    axpy(X, last, factors[c], coef, c)
-                    factors[c] = 0.0
                 clock[SCALE], clock[STEPS], clock[ROWS] = scale, steps, steps
+            elif finish and clock[PENDING]:
+                _step(X, slots, marks, clock, options, touched, rates[epoch, -1])
             if len(models):
                 publish(slots, marks, clock, options, models[epoch])
 

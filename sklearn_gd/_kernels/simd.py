@@ -21,6 +21,11 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
+def whole_vectors(count: int) -> int:
+    """`count` rounded up to a multiple of LANES."""
+    return (count + LANES - 1) // LANES * LANES
+
+
 class _VectorType(types.Type):
     def __init__(self) -> None:
         super().__init__("sklearn_gd.vector")

@@ -74,9 +74,8 @@ def _second_bias(options: Array, clock: Array) -> float:
 @inline
 def _l1_payment(weight: float, paid: float, owed: float, gain: float) -> float:
     """How far the unpaid penalty moves a weight; never past zero."""
-    if weight > 0:
-        return -min(weight, (owed + paid) * gain)
-    return min(-weight, (owed - paid) * gain)
+    sign = math.copysign(1.0, weight)  # A branch here would be a coin toss for the processor.
+    return -sign * min(abs(weight), max(owed + sign * paid, 0.0) * gain)
 
 
 @inline
@@ -90,13 +89,13 @@ def _update_sums(
     slots: Array, marks: Array, clock: Array, options: Array, columns: Columns, n: int
 ) -> None:
     if options[AVERAGE_FROM]:
-        now = clock[SCALE_SUM]
-        for c in range(slots.shape[1]):
+        now, last = clock[SCALE_SUM], slots.shape[1] - 1
+        for c in range(last + 1):
             for p in range(n):
                 j = column(columns, p)
                 slots[SUM, c, j] += slots[WEIGHT, c, j] * (now - marks[SUMMED_TO, j])
-        for p in range(n):
-            marks[SUMMED_TO, column(columns, p)] = now
+                if c == last:
+                    marks[SUMMED_TO, j] = now
 
 
 @helper
@@ -136,14 +135,14 @@ def rescale(slots: Array, marks: Array, clock: Array, options: Array, scale: flo
 @inline
 def decayed_scale(
     slots: Array, marks: Array, clock: Array, options: Array, scale: float, eta: float
-) -> float:
-    """SCALE after one step of L2 decay, kept away from underflow and overflow."""
+) -> tuple[float, float]:
+    """SCALE after one step of L2 decay, and the factor applied to keep it within range."""
     scale *= 1 - eta * options[L2]
     # Differences of SCALE_SUM lose as many digits as SCALE has shrunk.
     if (1e-3 if options[AVERAGE_FROM] else 1e-50) < scale < 1e50:
-        return scale
+        return scale, 1.0
     rescale(slots, marks, clock, options, scale)
-    return 1.0
+    return 1.0, scale
 
 
 @helper
@@ -158,7 +157,7 @@ def take_step(
     first_bias = 1 - inertia**steps if rule == ADAM else 1.0
     second_bias = _second_bias(options, clock)
     if rule == PLAIN:
-        clock[SCALE] = decayed_scale(slots, marks, clock, options, clock[SCALE], eta)
+        clock[SCALE] = decayed_scale(slots, marks, clock, options, clock[SCALE], eta)[0]
     _update_sums(slots, marks, clock, options, columns, n)
     l2, stride = options[L2], eta / clock[SCALE]
     floor = 0.0 if options[POSITIVE] else -math.inf
@@ -177,7 +176,7 @@ def take_step(
         g = share * slots[GRADIENT, c, d] * options[INTERCEPT]
         slots[WEIGHT, c, d] -= eta * _rule(rule, slots, c, d, g, inertia, first_bias, second_bias)
         slots[GRADIENT, c, d] = 0.0
-    for p in range(n):
+    for p in range(n if rule != PLAIN else 0):
         marks[LAST_STEP, column(columns, p)] = steps
     if options[L1]:
         clock[OWED] += stride * options[L1]

@@ -9,8 +9,8 @@ from .._data import Block
 from .._data.block import NO_STACK, aligned_zeros
 from .._kernels import updates
 from .._kernels.compiler import Array
-from .._kernels.epochs import run_epochs
-from .._kernels.simd import LANES
+from .._kernels.epochs import epoch_scratch, run_epochs
+from .._kernels.simd import LANES, whole_vectors
 from .._objective import Objective, Outputs
 from .._settings import Settings
 
@@ -47,21 +47,26 @@ class Rule:
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
-    def __init__(self, rule: Rule, model: Array, saved: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, rule: Rule, model: Array, block: Block | None, saved: dict[str, Any] | None = None
+    ) -> None:
         self.rule, (k, width) = rule, model.shape
+        self.flipped = rule.direct and block is not None and block.flips(k)
         if saved is not None:
             self.slots, self.marks, self.clock, self.touched = (
                 np.array(saved[name]) for name in _STATE
             )
             return
-        if rule.direct:  # The weights fill whole vectors, and the intercept has one more.
-            self.slots = aligned_zeros(1, k, (width + 2 * LANES - 2) // LANES * LANES)
-            self.marks, self.touched = _NO_MARKS, _NO_INDICES
+        self.marks, self.touched = _NO_MARKS, _NO_INDICES
+        if self.flipped:
+            self.slots = aligned_zeros(width, whole_vectors(k), 1)
+        elif rule.direct:  # The intercept has a vector of its own.
+            self.slots = aligned_zeros(1, k, whole_vectors(width - 1) + LANES)
         else:
             self.slots = aligned_zeros(updates.PAID + 1, k, width)
             self.marks = np.zeros((updates.LISTED + 1, width))
             self.touched = np.zeros(width, np.int64)
-        weights = self.slots[updates.WEIGHT]
+        weights = (self.slots.T[:, :k] if self.flipped else self.slots)[updates.WEIGHT]
         weights[:, : width - 1], weights[:, -1] = model[:, :-1], model[:, -1]
         self.clock = np.zeros(updates.TOUCHED + 1)
         self.clock[updates.SCALE] = 1.0
@@ -75,14 +80,14 @@ class Stepper:
     ) -> Array:  # fmt: skip
         """Run one epoch for each row of `rates`; return the model after each."""
         k, n, direct = len(outputs.columns), len(order), self.rule.direct
-        kernel = run_epochs(block.layout, outputs.evaluate, direct, k == 1)
+        kernel = run_epochs(block.layout, outputs.evaluate, direct, k == 1, self.flipped)
         models = np.empty((len(rates), k, block.n_features + 1))
 
         def visit(start: int, stop: int, rates: Array, models: Array) -> None:
             kernel(
                 block.rows, block.y, block.weights, block.labelled, outputs.columns, shape, order,
                 seed, start, stop, finish and stop == n, rates, self.rule.options, self.slots,
-                self.marks, self.clock, self.touched, models, np.zeros(5 * k + 6),
+                self.marks, self.clock, self.touched, models, np.zeros(epoch_scratch(k)),
             )  # fmt: skip
 
         row_work = k * (block.size // block.n_rows + 30) * (1 if direct else 8)

@@ -31,7 +31,7 @@ class _Run:
             block = classic.row_major(objective)
             self.block = block.replace(weights=block.weights * (self.n_rows / weight))
         self.first_eta = self.eta = settings.eta or rates.stable_rate(objective, self.block)
-        self.stepper = classic.Stepper(classic.Rule(settings), model)
+        self.stepper = classic.Stepper(classic.Rule(settings), model, self.block)
         self.seed = classic.seed_array(settings, seed)
         self.values: list[float] = []
         self.best, self.stalls = math.inf, 0

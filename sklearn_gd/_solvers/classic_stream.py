@@ -49,7 +49,7 @@ class Stream:
         """
         settings, outputs, block = self.settings, self.outputs, block.row_major()
         memory = memory.copy() if memory and memory["method"] == "classic" else begin(seed())
-        stepper = self._resume(model, memory)
+        stepper = self._resume(block, model, memory)
         if settings.solver == "sgd":
             moved, rate, rows = self._epoch(block, stepper, memory)
         else:
@@ -87,12 +87,12 @@ class Stream:
         rate = classic.scheduled(settings, settings.eta or memory["eta"], memory["calls"])
         return stepper.step(gradient, objective.data.n_rows, rate), rate
 
-    def _resume(self, model: Array, memory: Memory) -> classic.Stepper:
+    def _resume(self, block: Block, model: Array, memory: Memory) -> classic.Stepper:
         """Carry on with the saved optimizer, unless its settings or the weights were changed."""
         saved = memory.get("optimizer")
         if saved and saved["rule"] == self.rule.name and np.array_equal(saved["model"], model):
-            return classic.Stepper(self.rule, model, saved)
-        stepper = classic.Stepper(self.rule, model)
+            return classic.Stepper(self.rule, model, block, saved)
+        stepper = classic.Stepper(self.rule, model, block)
         if self.settings.optimizer == "plain":
             stepper.clock[updates.STEPS] = memory["steps"]
         return stepper
@@ -121,6 +121,6 @@ class Stream:
             memory["seed"] = seed.item()
         elif stepper.clock[updates.PENDING]:
             # The model shows the unfinished mini-batch; the next chunk completes it.
-            spare = classic.Stepper(self.rule, model, stepper.state())
+            spare = classic.Stepper(self.rule, model, block, stepper.state())
             model = spare.epochs(block, self.outputs, self.shape, order[:0], seed, table)[0]
         return model, table.item(-1), block
