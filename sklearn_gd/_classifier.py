@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
@@ -18,6 +19,7 @@ from ._encodings import LabelEncoding
 from ._kernels.compiler import Array
 from ._kernels.losses import classification_losses
 from ._kernels.passes import best_columns, normalise_scores
+from ._validation.inputs import series_values
 
 
 def _decisions(scores: Array, state: dict[str, Any]) -> Array:
@@ -66,10 +68,13 @@ def _log_probabilities(scores: Array, state: dict[str, Any]) -> Array:
 
 def _accuracy(y: Any, predictions: Array, sample_weight: Any) -> float:
     """`accuracy_score`, less its checks where none could fail: they cost more than a small fit."""
-    labels = y.to_numpy() if type(y) is pd.Series else y
-    plain = type(labels) is np.ndarray and labels.dtype.kind == predictions.dtype.kind in "iubU"
-    if plain and sample_weight is None and labels.shape == predictions.shape == (len(predictions),):
-        return int(np.count_nonzero(labels == predictions)) / len(labels)
+    labels = series_values(y) if type(y) is pd.Series else y
+    if type(labels) is np.ndarray and sample_weight is None and labels.shape == predictions.shape:
+        both = labels, predictions
+        whole = labels.dtype.kind == predictions.dtype.kind in "iub"
+        text = not whole and all(infer_dtype(own, skipna=False) == "string" for own in both)
+        if labels.ndim == 1 and (whole or text):
+            return int(np.count_nonzero(labels == predictions)) / len(labels)
     return accuracy_score(y, predictions, sample_weight=sample_weight)
 
 

@@ -163,3 +163,30 @@ def test_labels_and_accuracy(labels):
     for wrong, message in (y[1:], "inconsistent"), (codes + 0.5, "continuous"):
         with pytest.raises(ValueError, match=message):
             model.score(X, wrong)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+@pytest.mark.parametrize("n_classes", [2, 9])
+def test_a_series_of_text_labels(dtype, n_classes):
+    X, codes = base_data(C, n=2000, n_classes=n_classes)
+    words = np.array([f"kind {code}" for code in range(n_classes)], object)
+    y = pd.Series(words[codes], dtype=dtype)
+    model, numbered = C().fit(X, y), C().fit(X, codes)
+    assert_array_equal(model.classes_, words, strict=True)
+    assert_array_equal(model.coef_, numbered.coef_)
+    assert model.score(X, y) == numbered.score(X, codes)
+    y[1500] = None
+    assert_refused(model, lambda: model.fit(X, y), "missing value")
+    with pytest.raises((TypeError, ValueError)):
+        model.score(X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool])
+def test_sparse_counts_out_of_order_and_repeated(dtype):
+    rng = np.random.default_rng(0)
+    columns, counts = rng.integers(6, size=400), rng.integers(100, 200, size=400).astype(dtype)
+    X = sparse.csr_array((counts, columns.copy(), np.arange(0, 401, 4)), (100, 6))
+    dense, y = np.zeros(X.shape), rng.normal(size=100)
+    np.add.at(dense, (np.arange(400) // 4, columns), counts)
+    assert_allclose(R().fit(X, y).predict(X), R().fit(dense, y).predict(dense), atol=1e-9)
+    assert_array_equal(X.indices, columns)

@@ -35,8 +35,11 @@ def as_matrix(X: Any, name: str = "X", min_rows: int = 1) -> Any:
 def _converted(X: Any, name: str, min_rows: int) -> Any:
     if sparse.issparse(X):
         X = _sound_sparse(X, name)
-        if X.ndim == 2 and X.format == "csr" and X.dtype in _FLOATS and all(X.shape):
-            return X
+        if X.ndim == 2 and X.format == "csr" and all(X.shape):
+            if X.dtype.kind in "iub":  # SciPy's astype would also copy and sort the indices.
+                X = sparse.csr_array((X.data.astype(np.float64), X.indices, X.indptr), X.shape)
+            if X.dtype in _FLOATS:
+                return X
     elif type(X).__module__.startswith("polars.dataframe"):
         X = _frame_values(pd.DataFrame({column.name: column.to_numpy() for column in X}), name)
     return check_array(
@@ -151,6 +154,14 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
+def series_values(y: pd.Series) -> Array:
+    """A Series as an array, in which a long run of text shares one object for each word."""
+    if len(y) > 1000 and isinstance(y.dtype, pd.StringDtype | pd.CategoricalDtype):
+        codes, distinct = y.factorize(use_na_sentinel=False)
+        return distinct.to_numpy()[codes]
+    return y.to_numpy()
+
+
 def as_targets(y: Any, n_rows: int) -> Array:
     """y as an array of one or two dimensions, with as many rows as X."""
     if y is None:
@@ -159,7 +170,7 @@ def as_targets(y: Any, n_rows: int) -> Array:
         y = (
             y.toarray()
             if sparse.issparse(y)
-            else np.asarray(y.to_numpy() if isinstance(y, pd.Series) else y)
+            else np.asarray(series_values(y) if isinstance(y, pd.Series) else y)
         )
     if y.ndim not in (1, 2) or (y.ndim == 2 and not y.shape[1]):
         raise ValueError(

@@ -103,7 +103,8 @@ def class_indices(y: Array, classes: Array) -> Array:
     if len(y) <= 32:
         positions = {label: float(i) for i, label in enumerate(classes.tolist())}
         return np.array([positions.get(label, -1.0) for label in y.tolist()])
-    if y.dtype.kind in "iubf" and classes.dtype.kind in "iubf":
+    kinds = {y.dtype.kind, classes.dtype.kind}
+    if kinds <= set("iubf") or kinds == {"U"}:
         if len(classes) <= 8:
             found = np.full(len(y), -1, np.int8)
             for count, label in enumerate(classes, 1):
@@ -111,7 +112,9 @@ def class_indices(y: Array, classes: Array) -> Array:
             return found.astype(np.float64)
         found = np.minimum(classes.searchsorted(y), len(classes) - 1)
         return np.where(classes[found] == y, found, -1.0)
-    return pd.Index(classes).get_indexer(pd.Index(y)).astype(np.float64)
+    # Without the dtype, pandas would first convert every label to its own kind of string.
+    known, given = (pd.Index(labels, object, copy=False) for labels in (classes, y))
+    return known.get_indexer(given).astype(np.float64)
 
 
 def refuse_strangers(y: Array, indices: Array, classes: Array) -> None:
