@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster, wait
 from sklearn_gd import GDLinearClassifier, GDLinearRegressor
 
 from .fits import synthetic
-from .measure import Figure, Row, best_time, objective, optimum
+from .measure import Figure, Row, fit_times, objective, optimum
 
 _WORKER_LIMIT = 1e9
 
@@ -115,7 +115,7 @@ def distributed(quick):
     for n_workers in (1, 2):
         with _cluster(n_workers) as cluster, Client(cluster) as client:
             rows = _spread(client, X, y)
-            times.append(best_time(lambda rows=rows: GDLinearClassifier().fit(*rows)))
+            times += fit_times([GDLinearClassifier()], *rows)
     yield Row(
         "Dask, two workers", "400,000 x 200, 30 classes", times[1], "one worker", times[0], 1.6
     )
@@ -125,7 +125,7 @@ def distributed(quick):
     best, results = optimum(ours, X, y), []
     with _cluster(2) as cluster, Client(cluster) as client:
         rows = _spread(client, X, y)
-        our_time = best_time(lambda: ours.fit(*rows))
+        (our_time,) = fit_times([ours], *rows)
         for solver in ("newton", "lbfgs", "admm"):
             for tol in (1e-1, 1e-2, 1e-4):
                 model = dask_ml.linear_model.LogisticRegression(

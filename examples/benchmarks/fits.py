@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn_gd import GDLinearClassifier, GDLinearRegressor
 
 from . import peers
-from .measure import Row, bandwidth_floor, best_time, objective, optimum, race
+from .measure import Row, bandwidth_floor, fit_times, objective, optimum, race
 
 EPOCHS = 5
 
@@ -36,7 +36,7 @@ def _same_update(regression, eta, epochs=EPOCHS):
 
 def _epochs(job, case, X, y, target, eta):
     ours, theirs = _same_update(y.dtype.kind == "f", eta)
-    times = [best_time(lambda model=model: model.fit(X, y)) / EPOCHS for model in (ours, theirs)]
+    times = [seconds / EPOCHS for seconds in fit_times([ours, theirs], X, y)]
     best = optimum(type(ours)(alpha=1e-4), X, y)
     gaps = [objective(ours, model, X, y) / best - 1 for model in (ours, theirs)]
     return Row(
@@ -73,6 +73,9 @@ def logistic(quick):
         yield _default_classifier(job, "200,000 x 100 Gaussian", X, labels, 8)
         X, y = real_data.frame("flights_late")
         yield _default_classifier(job, "flights_late DataFrame", X, y.astype(int), 8)
+        X, y = real_data.frame("tv16")
+        words = y.map({0: "no", 1: "yes"})
+        yield _default_classifier(job, "tv16 DataFrame, text labels", X, words, 8)
         X, y = real_data.table("flights_late")
         default = {"newton-cholesky": peers.logistic(X, 2)["newton-cholesky"]}
         yield race(job, "flights_late, one peer", GDLinearClassifier(), default, X, y, 5)
@@ -141,7 +144,7 @@ def losses(quick):
         gap = 1e-3 if ours.loss in ("hinge", "quantile", "epsilon_insensitive") else 1e-4
         yield race("Losses and penalties", case, ours, peers.for_loss(ours, X), X, y, 2, gap, 10)
     ours, theirs = (model.set_params(loss="perceptron") for model in _same_update(False, 1.0))
-    times = [best_time(lambda model=model: model.fit(*votes)) for model in (ours, theirs)]
+    times = fit_times([ours, theirs], *votes)
     yield Row(
         "Losses and penalties",
         "perceptron, 5 epochs, binary table",
@@ -155,11 +158,11 @@ def losses(quick):
 def small_and_searched(quick):
     X, y = load_iris(return_X_y=True)
     X, ours, theirs = scale(X), GDLinearClassifier(), LogisticRegression(C=1 / (1e-4 * len(y)))
-    times = [best_time(lambda model=model: model.fit(X, y)) for model in (ours, theirs)]
+    times = fit_times([ours, theirs], X, y)
     gaps = [objective(ours, model, X, y) / optimum(ours, X, y) - 1 for model in (ours, theirs)]
     yield Row("Small fit", "scaled Iris", times[0], "LogisticRegression", times[1], 2, *gaps)
     pipes = [make_pipeline(StandardScaler(), model) for model in (ours, theirs)]
-    times = [best_time(lambda pipe=pipe: pipe.fit(X, y)) for pipe in pipes]
+    times = fit_times(pipes, X, y)
     yield Row(
         "Small fit", "Iris in a Pipeline with a scaler", times[0], "LogisticRegression", times[1]
     )
@@ -174,5 +177,5 @@ def small_and_searched(quick):
         theirs.set_params(**{"n_jobs": None} if "n_jobs" in theirs.get_params() else {})
         rates = [1e-5, 3e-5, 1e-4, 3e-4]
         searches = GridSearchCV(ours, {"eta": rates}), GridSearchCV(theirs, {"eta0": rates})
-        times = [best_time(lambda search=search, X=X, y=y: search.fit(X, y)) for search in searches]
+        times = fit_times(searches, X, y)
         yield Row("GridSearchCV over eta", case, times[0], type(theirs).__name__, times[1], 2)

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+TURNS = 3
 
 
 @dataclass
@@ -42,21 +43,29 @@ class Figure:
     target: str = ""
 
 
-def best_time(function, budget=0.5):
-    """The fastest call within about `budget` seconds; slow functions are called twice."""
-    time.sleep(0.15)  # The previous contestant's threads may still be spinning.
-    times = []
-    while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 200):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best_times(call, contestants, budget=0.6):
+    """The fastest `call(contestant)` of each, from about `budget` seconds or at least two calls.
+
+    They take turns, so that a slow spell of the machine is shared.
+    """
+    times = [[] for _ in contestants]
+    for turn in range(1, TURNS + 1):
+        for contestant, own in zip(contestants, times, strict=True):
+            time.sleep(0.15)  # The previous contestant's threads may still be spinning.
+            while len(own) < min(turn, 2) or sum(own[1:]) < budget * turn / TURNS:
+                start = time.perf_counter()
+                call(contestant)
+                own.append(time.perf_counter() - start)
+    return [min(own) for own in times]
+
+
+def fit_times(models, X, y):
+    return best_times(lambda model: model.fit(X, y), models)
 
 
 def bandwidth_floor(X):
     X = X if sparse.issparse(X) else np.asarray(X)
-    w = np.ones(X.shape[1], X.dtype)
-    return best_time(lambda: X @ w, 0.05)
+    return best_times(lambda w: X @ w, [np.ones(X.shape[1], X.dtype)], 0.05)[0]
 
 
 def weights_of(model):
@@ -115,7 +124,6 @@ def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0):
     """
     y = np.array(y)
     best = optimum(ours, X, y)
-    our_time = best_time(lambda: ours.fit(X, y))
     results, leader = [], np.inf
     for name, make in peers.items():
         previous = None
@@ -128,15 +136,17 @@ def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0):
             seconds = time.perf_counter() - start
             found = np.nan_to_num(objective(ours, model, X, y) / best - 1, nan=np.inf)
             if found <= gap and seconds < min(3 * leader, 10):
-                seconds = best_time(lambda model=model: model.fit(X, y))
-            results.append((max(found, gap), seconds, name, found))
+                (seconds,) = fit_times([model], X, y)
+            results.append((max(found, gap), seconds, name, found, model))
             if found <= gap:
                 leader = min(leader, seconds)
             hopeless = tol <= 1e-5 and found == previous
             if found <= gap or hopeless or seconds > min(1.5 * leader, patience):
                 break
             previous = found
-    _, seconds, name, found = min(results)
+    _, seconds, name, found, model = min(results, key=lambda result: result[:2])
+    our_time, *again = fit_times([ours, model] if seconds < 10 else [ours], X, y)
+    seconds = min([seconds, *again])
     our_gap = objective(ours, ours, X, y) / best - 1
     name += "" if found <= gap else " (never arrives)"
     return Row(job, case, our_time, name, seconds, target, our_gap, found, bandwidth_floor(X))

@@ -1,5 +1,6 @@
 """Start-up time, memory, threads, and growth with the size of the input."""
 
+import operator
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from scipy import sparse
 from sklearn_gd import GDLinearClassifier, GDLinearRegressor
 
 from .fits import synthetic
-from .measure import Figure, Row, best_time
+from .measure import Figure, Row, best_times, fit_times
 
 _SCRIPT = """
 from sklearn.datasets import load_iris
@@ -31,12 +32,15 @@ def start_up(quick):
         with tempfile.TemporaryDirectory() as folder:
             launch("sklearn_gd", "GDLinearClassifier", NUMBA_CACHE_DIR=folder)
 
-    budget = 0 if quick else 5
-    theirs = best_time(lambda: launch("sklearn.linear_model", "SGDClassifier"), budget)
-    warm = best_time(lambda: launch("sklearn_gd", "GDLinearClassifier"), budget)
+    launches = [
+        lambda: launch("sklearn.linear_model", "SGDClassifier"),
+        lambda: launch("sklearn_gd", "GDLinearClassifier"),
+        cold,
+    ]
+    theirs, *ours = best_times(operator.call, launches, 0 if quick else 12)
     job = "New process: import and fit Iris"
-    yield Row(job, "cached kernels", warm, "SGDClassifier", theirs, 1 / 1.6)
-    yield Row(job, "cold cache", best_time(cold, budget), "SGDClassifier", theirs, 1 / 5)
+    yield Row(job, "cached kernels", ours[0], "SGDClassifier", theirs, 1 / 1.6)
+    yield Row(job, "cold cache", ours[1], "SGDClassifier", theirs, 1 / 5)
 
 
 def _peak(function):
@@ -79,11 +83,8 @@ def threads(quick):
     n = 20_000 if quick else 200_000
     for n_classes in (2, 10):
         X, _, y = synthetic(n, 100, n_classes=n_classes)
-        model = GDLinearClassifier(solver="batch", eta=0.1, max_iter=20, tol=None)
-        one, two = (
-            best_time(lambda j=j, m=model, X=X, y=y: m.set_params(n_jobs=j).fit(X, y))
-            for j in (1, 2)
-        )
+        settings = {"solver": "batch", "eta": 0.1, "max_iter": 20, "tol": None}
+        one, two = fit_times([GDLinearClassifier(**settings, n_jobs=j) for j in (1, 2)], X, y)
         yield Row(
             "Full-batch passes, two threads",
             f"{n:,} x 100, {n_classes} classes",

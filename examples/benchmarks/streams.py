@@ -1,5 +1,7 @@
 """Streams and predictions: their speed, and how close one pass comes to a full fit."""
 
+import operator
+
 import numpy as np
 import pandas as pd
 import real_data
@@ -16,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_gd import GDLinearClassifier, GDLinearRegressor, StreamingPipeline
 
 from .fits import synthetic
-from .measure import Figure, Row, bandwidth_floor, best_time, objective, optimum
+from .measure import Figure, Row, bandwidth_floor, best_times, objective, optimum
 
 
 def _chunks(X, y, size):
@@ -31,6 +33,11 @@ def _stream(model, chunks):
     for X, y in rest:
         model.partial_fit(X, y)
     return model
+
+
+def _times_per_chunk(models, chunks):
+    times = best_times(lambda model: _stream(clone(model), chunks), models)
+    return [seconds / len(chunks) for seconds in times]
 
 
 def _shuffled(X, y):
@@ -49,15 +56,13 @@ def one_row(quick):
     for form, rows, target in ("array", X, 20), ("DataFrame", frame, 4):
         for name, *models, targets in pairs:
             chunks, peer = _chunks(rows, targets, 1), type(models[1]).__name__
-            times = [best_time(lambda m=m, c=chunks: _stream(clone(m), c)) / len(X) for m in models]
+            times = _times_per_chunk(models, chunks)
             yield Row("One-row partial_fit", f"{name}, {form}", times[0], peer, times[1], target)
             if name.startswith("classic"):
                 continue
             fitted = [clone(model).fit(rows, targets) for model in models]
-            times = [
-                best_time(lambda m=m, c=chunks: [m.predict(x) for x, _ in c]) / len(X)
-                for m in fitted
-            ]
+            times = best_times(lambda m, c=chunks: [m.predict(x) for x, _ in c], fitted)
+            times = [seconds / len(X) for seconds in times]
             yield Row("One-row predict", f"{name}, {form}", times[0], peer, times[1], target)
 
     records = list(zip(frame.to_dict("records"), y.tolist(), strict=True))
@@ -68,14 +73,9 @@ def one_row(quick):
             model.learn_one(record, target)
 
     chunks = _chunks(X, y, 1)
-    ours = best_time(lambda: _stream(GDLinearRegressor(), chunks)) / len(X)
-    yield Row(
-        "One-row partial_fit",
-        "regressor, against dicts",
-        ours,
-        "river",
-        best_time(learn_with_river) / len(X),
-    )
+    learners = [lambda: _stream(GDLinearRegressor(), chunks), learn_with_river]
+    ours, theirs = (seconds / len(X) for seconds in best_times(operator.call, learners))
+    yield Row("One-row partial_fit", "regressor, against dicts", ours, "river", theirs)
 
 
 def chunked(quick):
@@ -102,9 +102,7 @@ def chunked(quick):
         )
     for case, X, y, *models in cases:
         chunks, best = _chunks(X, y, 1000), optimum(models[0], X, y)
-        times = [
-            best_time(lambda m=m, c=chunks: _stream(clone(m), c)) / len(chunks) for m in models
-        ]
+        times = _times_per_chunk(models, chunks)
         gaps = [objective(models[0], _stream(clone(m), chunks), X, y) / best - 1 for m in models]
         peer = "scaler + SGD" if isinstance(models[1], StreamingPipeline) else "SGDClassifier"
         yield Row("Stream, 1,000-row chunks", case, times[0], peer, times[1], 2, *gaps)
@@ -121,7 +119,7 @@ def predictions(quick):
     for case, X, y in cases:
         models = GDLinearClassifier().fit(X, y), LogisticRegression(max_iter=5).fit(X, y)
         for method in ("predict", "predict_proba"):
-            times = [best_time(lambda m=m, X=X, f=method: getattr(m, f)(X)) for m in models]
+            times = best_times(operator.methodcaller(method, X), models)
             yield Row(
                 method,
                 case,
