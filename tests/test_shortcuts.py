@@ -86,15 +86,29 @@ def test_bad_values_are_named_from_any_thread(bad):
 
 @pytest.mark.parametrize("k", [3, 4, 5, 10])
 @pytest.mark.parametrize("d", [1, 7, 8, 9, 17])
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_classic_softmax_is_the_plain_loop(k, d, dtype):
-    X, y = base_data(n=40, d=d)[0].astype(dtype), np.arange(40) % k
+@pytest.mark.parametrize("form", [np.float64, np.float32, sparse.csr_array])
+def test_classic_softmax_is_the_plain_loop(k, d, form):
+    X, y = base_data(n=40, d=d)[0].clip(min=0).astype(np.float32), np.arange(40) % k
     W, b = np.zeros((k, d)), np.zeros(k)
     for x, label in [*zip(X.astype(float), y, strict=True)] * 2:
         slopes = special.softmax(W @ x + b) - np.eye(k)[label]
         W, b = W - 0.1 * (np.outer(slopes, x) + 0.01 * W), b - 0.1 * slopes
-    model = C(eta=0.1, alpha=0.01, shuffle=False, tol=None, max_iter=2).fit(X, y)
+    model = C(eta=0.1, alpha=0.01, shuffle=False, tol=None, max_iter=2).fit(form(X), y)
     assert_allclose(flat(model), np.append(W, b), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 200])
+@pytest.mark.parametrize(
+    "alpha", [0.0, 9.0, 10.0]
+)  # The last two force the weights' scale to reset.
+def test_scoring_a_row_ahead_is_the_plain_loop(n, alpha):
+    X, y = base_data(n=n, d=9)
+    w, b = np.zeros(9), 0.0
+    for x, target in [*zip(X / 3, y, strict=True)] * 2:
+        slope = w @ x + b - target
+        w, b = w - 0.1 * (slope * x + alpha * w), b - 0.1 * slope
+    model = R(eta=0.1, alpha=alpha, shuffle=False, tol=None, max_iter=2).fit(X / 3, y)
+    assert_allclose(flat(model), np.append(w, b), rtol=0, atol=1e-12)
 
 
 @BOTH
