@@ -68,13 +68,9 @@ def _settled(weight: float, gradient: float, curvature: float, penalty: Any) -> 
 
 
 @inline
-def _age(model: Array, memory: Array, decay: float, penalty: Any) -> None:
-    """Let the memory decay, and settle every weight: the penalty grows with the rows seen."""
+def _settle_all(model: Array, memory: Array, penalty: Any) -> None:
+    """The penalty grows with the rows seen, also for the weights that no row touched."""
     for c in range(len(model)):
-        for j in range(model.shape[1] if decay < 1 else 0):
-            # With its peak, the column's prior is restored when it is next seen.
-            for part in range(3):
-                memory[c, j, part] *= decay
         for j in range(model.shape[1] - 1):
             model[c, j], memory[c, j, GRADIENT] = _settled(
                 model[c, j], memory[c, j, GRADIENT], memory[c, j, CURVATURE], penalty
@@ -180,7 +176,9 @@ def absorb_rows(evaluate: Function) -> Function:
         if math.isnan(loss):
             return loss
         penalty = options[L1] * tally[WEIGHT], options[L2] * tally[WEIGHT], options[POSITIVE] > 0
-        _age(model, memory, decay, penalty)
+        # The peaks decay too, so a column's prior is restored when it is next seen.
+        for p in range(memory.size if decay < 1 else 0):
+            memory.flat[p] *= decay
         row, spare = carve(spare, (5, k, 1))
         curvatures, spare = carve(spare, (k + 2, 1))
         shapes, spare = carve(spare, (k, len(shape)))
@@ -220,6 +218,7 @@ def absorb_rows(evaluate: Function) -> Function:
                 memory[c, d, CURVATURE] += curvature
             _scatter(X, i, model, memory, own)
 
+        _settle_all(model, memory, penalty)
         for c in range(k):
             loss += 0.0 * (model[c, d] + memory[c, d, CURVATURE])  # Overflow shows.
         return loss
