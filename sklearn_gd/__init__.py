@@ -6,7 +6,7 @@ from ._regressor import GDLinearRegressor
 from .display import DescentPathDisplay, LossCurveDisplay
 from .pipeline import StreamingPipeline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DescentPathDisplay",
     "DivergenceError",
