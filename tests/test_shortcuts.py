@@ -69,6 +69,18 @@ def test_least_squares_from_one_pass(form, noise, fit_intercept):
         assert model.coef_[:, 3].any() != fit_intercept
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_sampled_matrix_does_not_make_steps_swing(seed):
+    rng, n, d = np.random.default_rng(252), 40_000, 250
+    X = rng.normal(size=(n, d)) @ (np.eye(d) + rng.normal(size=(d, d)) / d**0.5)
+    X *= np.exp(rng.normal(size=d))
+    scores = X / X.std(axis=0) @ rng.normal(size=(d, 2)) * 2 / d**0.5
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    order = np.random.default_rng(seed).permutation(n)
+    model = C().fit(X[order], y[order])
+    assert model.converged_ and model.n_iter_ <= 15
+
+
 def test_a_column_that_varies_by_rounding_gets_no_weight():
     X, y = base_data()
     X[:, 1] = np.where(y > 0, 0.1 + 0.2, 0.3)

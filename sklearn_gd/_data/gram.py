@@ -29,13 +29,15 @@ class GramPlan(NamedTuple):
     basis: Array | None
     # float32 is twice as fast, and enough for a matrix that is approximate anyway.
     dtype: type
+    # Between 0 and 1: which of the possible samples to take.
+    phase: float = 0.5
 
 
-def _sample(curvature: Array, norms: Array, rate: float) -> tuple[Array, Array]:
+def _sample(curvature: Array, norms: Array, plan: GramPlan) -> tuple[Array, Array]:
     """Positions drawn by importance, and the weights that undo the bias."""
     picks, boost = np.empty(len(norms), np.int64), np.empty(len(norms))
-    wanted = max(rate * len(norms), 32)  # A small partition must still have its say.
-    count = passes.sample_rows()(curvature, norms, wanted, picks, boost)
+    wanted = max(plan.rate * len(norms), 32)  # A small partition must still have its say.
+    count = passes.sample_rows()(curvature, norms, wanted, plan.phase, picks, boost)
     return picks[:count], boost[:count]
 
 
@@ -98,11 +100,11 @@ def gram_sums(block: Block, tiles: range, probe: Probe, plan: GramPlan) -> tuple
             continue
         norms = squared_norms(block, piece, plan.centre, plan.precision)
         if plan.coupled:
-            picks, boost = _sample(curvatures.sum(axis=0), norms, plan.rate)
+            picks, boost = _sample(curvatures.sum(axis=0), norms, plan)
             add(out, rows[picks], _softmax_shares(block, rows[picks], slopes[:, picks], boost))
             continue
         for c, curvature in enumerate(curvatures):
-            picks, boost = _sample(curvature, norms, plan.rate)
+            picks, boost = _sample(curvature, norms, plan)
             add(out[c : c + 1], rows[picks], (curvature[picks] * boost)[None])
     return (out,)
 

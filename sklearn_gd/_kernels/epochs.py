@@ -67,7 +67,7 @@ def _touch_sparse(
     for p in range(start, stop):
         j = entry(X, i, p)[0]
         touched[unsigned(n)] = j
-        if alone:
+        if alone:  # One row repeats no column.
             n += 1
         else:
             n += marks[LISTED, j] != stamp

@@ -202,11 +202,13 @@ def row_norms() -> Function:
 @kernel
 def sample_rows() -> Function:
     def run(
-        curvature: Vector, norms: Vector, wanted: Real, picks: OutIndices, boost: OutVector
+        curvature: Vector, norms: Vector, wanted: Real, phase: Real, picks: OutIndices,
+        boost: OutVector,
     ) -> int:  # fmt: skip
         """Pick about `wanted` rows systematically, in proportion to curvature * (1 + norm).
 
-        `boost` takes the inverse of each pick's chance. Returns the number picked.
+        `phase`, between 0 and 1, shifts the picks. `boost` takes the inverse of each
+        pick's chance. Returns the number picked.
         """
         n, spacing = len(norms), np.inf
         # Rows that are sure to be picked leave more of the quota to the others.
@@ -216,7 +218,7 @@ def sample_rows() -> Function:
                 share = curvature[i] * (1 + norms[i])
                 total += share if share < spacing else spacing
             spacing = max(total / wanted, 1e-300)
-        count, level = 0, 0.5
+        count, level = 0, phase
         for i in range(n):
             chance = min(curvature[i] * (1 + norms[i]) * (1 / spacing), 1.0)
             level += chance

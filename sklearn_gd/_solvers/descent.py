@@ -31,6 +31,7 @@ class _Since:
     steps: int = 0
     drop: float = 0.0
     backtracked: bool = False
+    fell_short: bool = False
 
 
 class Descent:
@@ -190,6 +191,7 @@ class Descent:
             self.since.tail,
         )
         self.since.steps += 1
+        self.since.fell_short = step.best_length > 1.2
         self.since.drop += here.value - step.end.value
         self.since.backtracked |= step.length < 1
         self.here, self.x, self.step_size = step.end, step.end.x, step.length
@@ -236,6 +238,10 @@ class Descent:
         slow = len(self.gains) > 1 and self.gains[-1] >= 0.1 * self.gains[-2]
         if quadratic:
             return slow and since.every > every
+        if terrain.costs.sample_rate(self.kind, every) < 1:
+            # Old curvature makes steps fall short. Other errors are the sample's noise, which
+            # the pairs correct for less than a new sample costs.
+            slow = slow and since.fell_short
         far = self.step_size < 1 or since.drop > 0.05 * self.here.value
         price = terrain.costs.refresh(self.kind, every)
         # The step after one this small is likely to be the last.

@@ -41,6 +41,7 @@ class Terrain:
         # The length of the L-BFGS memory.
         self.n_pairs = 10 if len(objective.outputs.columns) * self.width <= 2**23 else 3
         # The curvature of a quadratic is the same at every point, and for every output.
+        self._phase = 0.5
         self._shared: dict[tuple[Any, ...], Matrix] = {}
 
     def sums(self, model: Array, columns: Array, shapes: Array, every: int, exact: bool) -> Sums:
@@ -155,7 +156,9 @@ class Terrain:
             diagonal = np.add.reduce(previous.diagonal(self.width) + self.l2)
             thinnest = 1e-3 * diagonal[-1] * self.spread + self._dead
             precision = self.live * diagonal[-1] / (diagonal + thinnest + 1e-300)
-        plan = gram.GramPlan(self.centre, precision[:-1], rate, coupled, basis, dtype)
+        plan = gram.GramPlan(self.centre, precision[:-1], rate, coupled, basis, dtype, self._phase)
+        # The same sample would repeat its errors, and the steps could swing to and fro.
+        self._phase = (self._phase + 0.618) % 1
         row_effort = rate * self.costs.row[kind] * data.n_rows / (data.size + 8 * data.n_rows)
         (sums,) = data.total(
             gram.gram_sums, probe, plan, every=every, seed=self.seed, effort=1 + row_effort / 8,
