@@ -69,6 +69,52 @@ def test_extreme_quantile_with_rare_dummies():
     assert gap(R("quantile", quantile=0.95).fit(X, y), X, y) <= 1e-3
 
 
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("leaf", C("hinge")),
+        ("email", C("hinge")),
+        ("email", C("hinge", fit_intercept=False)),
+        ("ames", R("epsilon_insensitive")),
+    ],
+    ids=str,
+)
+def test_kinks_with_few_rows_for_each_weight(name, model):
+    X, y = real_data.table(name)
+    y = y % 4 if name == "leaf" else y
+    model.set_params(max_iter=100).fit(X, y)
+    assert model.converged_
+    assert gap(model, X, y) <= 1e-4
+    assert (np.diff(model.loss_curve_) <= 0).all()
+
+
+@pytest.mark.parametrize("shape", [(400, 100), (60, 200)])
+@pytest.mark.parametrize("start", [None, 0.01])
+def test_hinge_on_nearly_separable_classes(shape, start):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(shape)
+    y = X[:, :5].sum(axis=1) + rng.standard_normal(len(X)) > 0
+    model = C("hinge").fit(X, y, coef_init=start and np.full(shape[1], start))
+    exact = SVC(kernel="linear", C=1e4 / len(X), tol=1e-10).fit(X, y)
+    value = Problem(model, X, y).value
+    assert value(model.coef_, model.intercept_) <= 1.0001 * value(exact.coef_, exact.intercept_)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_kinks_on_random_awkward_problems(seed):
+    """Heavy tails, rare dummies, weights, and times that add up: start, length and end."""
+    rng, n = np.random.default_rng(seed), 300
+    start, length = 1e7 + rng.uniform(0, 9, n), rng.exponential(size=n)
+    others = np.hstack([rng.standard_cauchy((n, 4)), rng.random((n, 6)) < 0.02])
+    X = np.column_stack([others, start, length, start + length])
+    y = np.tanh(others).sum(axis=1) + length + rng.standard_t(2, n)
+    weights = rng.lognormal(size=n) * (rng.random(n) < 0.9)
+    model = [C("hinge"), R("quantile", quantile=0.9), R("epsilon_insensitive")][seed % 3]
+    y = y > 1 if model.loss == "hinge" else y
+    model.set_params(alpha=1e-4).fit(sparse.csr_array(X) if seed % 2 else X, y, weights)
+    assert gap(model, X, y, weights) <= 1e-4
+
+
 @pytest.mark.filterwarnings("ignore:.*(did not converge|failed to converge)")
 @pytest.mark.parametrize(
     ("name", "ours", "theirs"),

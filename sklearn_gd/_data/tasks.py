@@ -67,20 +67,20 @@ def loss_sums(block: Block, tiles: range, probe: Probe, with_gradient: bool) -> 
     return probe.run(block, tiles, with_gradient)
 
 
-def _power_sums(block: Block, tiles: range, factors: Array) -> Array:
+def _power_sums(block: Block, tiles: range, factors: Array, powers: int = 2) -> Array:
     k, d = max(len(factors), 1), block.n_features
     lane = block.lane(k)
-    out = np.zeros((2, d, k) if len(lane) else (2, k, d))
+    out = np.zeros((powers, d, k) if len(lane) else (powers, k, d))
     passes.moment_pass(block.layout)(
         block.rows, tiles.start, tiles.stop, tiles.step, factors, out, block.work(k), lane
     )
     return out.transpose(0, 2, 1) if len(lane) else out
 
 
-def column_sums(block: Block, tiles: range) -> tuple[Any, ...]:
-    """The weighted sums of each column and of its square."""
+def column_sums(block: Block, tiles: range, powers: int = 2) -> tuple[Any, ...]:
+    """The weighted sums of each column and, with two powers, of its square."""
     weights = block.weights[None, tiles.start : tiles.stop]
-    return (_power_sums(block, tiles, weights)[:, 0],)
+    return (_power_sums(block, tiles, weights, powers)[:, 0],)
 
 
 def shifted_sums(block: Block, tiles: range, columns: Array, shift: Array) -> tuple[Any, ...]:

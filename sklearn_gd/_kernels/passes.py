@@ -164,14 +164,14 @@ def moment_pass() -> Function:
         X: Rows, start: Int, stop: Int, stride: Int, factors: Matrix,
         out: OutStack, work: OutMatrix, lane: OutMatrix,
     ) -> None:  # fmt: skip
-        """Add factors @ X to out[0] and factors @ X^2 to out[1]; no factors means 1."""
+        """Add factors @ X to out[0], and factors @ X^2 to any out[1]; no factors means 1."""
         done = 0
         for top in range(start, stop, stride):
             n = min(work.shape[1], stop - top)
             for c in range(len(work)):
                 for i in range(n):
                     work[c, i] = factors[c, unsigned(done + i)] if factors.size else 1.0
-            for power in range(2):
+            for power in range(len(out)):
                 add_sums(X, top, n, work, out[power], lane, power == 1)
             done += n
 

@@ -12,9 +12,9 @@ from .._kernels import stream
 from .._kernels.compiler import Array
 from .._objective import NotFiniteError, Objective
 from .._threads import serial_blas
-from . import dual, online
+from . import dual, interior, online
 from .curvature import Matrix, own_blocks
-from .descent import Descent
+from .descent import Descent, Run
 from .monitor import Monitor, Outcome
 from .search import Reading
 from .terrain import Terrain
@@ -36,7 +36,7 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
             model[:, kept] = x
             return model
 
-        for every in _samples(terrain) if start is None else [1]:
+        for every in _samples(terrain) if all(map(_gains_from_samples, descents)) else [1]:
             if not _descend(terrain, descents, every, monitor, current):
                 break
         finished = all(descent.converged for descent in descents)
@@ -90,14 +90,35 @@ def _descents(terrain: Terrain, start: Array | None) -> list[Descent]:
         start *= terrain.live
         if group > 1 and not terrain.constrained:
             start -= start.mean(axis=0)
-    descents, kind = [], dual.DualAscent if dual.suits(terrain) else Descent
+    descents = []
     for index, first in enumerate(range(0, len(columns), group)):
         own = slice(first, first + group)
         origin = baseline[own]
-        descent = kind(terrain, columns[own], origin, origin if start is None else start[own])
+        descent = Descent(terrain, columns[own], origin, origin if start is None else start[own])
         descent.calibrate(sums.loss[index], sums.squared_slope[index])
         descents.append(descent)
     return descents
+
+
+def _gains_from_samples(descent: Descent) -> bool:
+    """Not if it has a start already, or if its first method begins afresh."""
+    afresh = dual.suits(descent.terrain) or (
+        interior.suits(descent) and not interior.patience(descent)
+    )
+    return not (descent.warm or afresh)
+
+
+def _run(descent: Descent, every: int) -> Run:
+    """Try the methods that suit, in turn. Those for kinks need all the rows, in memory."""
+    if every == 1 and dual.suits(descent.terrain):
+        yield from dual.ascend(descent, patience=3 if interior.suits(descent) else 25)
+    if every == 1 and interior.suits(descent) and not descent.converged:
+        if steps := interior.patience(descent):
+            yield from descent.run(every, steps)
+        if not descent.converged:
+            yield from interior.approach(descent)
+    if not descent.converged:
+        yield from descent.run(every)
 
 
 def _samples(terrain: Terrain) -> list[int]:
@@ -123,7 +144,7 @@ def _descend(
 ) -> bool:  # fmt: skip
     """Serve every descent from shared passes. Says whether the fit may go on."""
     objective, group = terrain.objective, terrain.group
-    runs = {descent: descent.run(every) for descent in descents}
+    runs = {descent: _run(descent, every) for descent in descents}
     requests = {descent: next(run) for descent, run in runs.items()}
     while requests:
         active = list(requests)

@@ -26,6 +26,7 @@ class Costs:
         # What one row adds to a matrix of each kind.
         block = self._width * (self._width / 2 + 15)
         self.row = {BLOCKS: group * block, FULL: max(group * (group - 1) / 2, 1) * block}
+        self.whole_matrix = self._rows * self.row[FULL]
 
         self.kinds = [DIAGONAL]
         if group > 1 and not settings.constrained and size * self._width <= _MAX_ENTRIES:

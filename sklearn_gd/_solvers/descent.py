@@ -44,7 +44,7 @@ class Descent:
 
     def __init__(self, terrain: Terrain, columns: Array, baseline: Array, start: Array) -> None:
         self.terrain, self.columns, self.baseline, self.x = terrain, columns, baseline, start
-        self.settings = terrain.settings
+        self.settings, self.warm = terrain.settings, start is not baseline
         self.shape = terrain.objective.shape.copy()
         self.baseline_loss = math.inf
         self.n_steps, self.step_size, self.converged = 0, 0.0, False
@@ -66,15 +66,15 @@ class Descent:
             self.shape[SMOOTHING] = max(loss / squared_slope - self.shape[WIDTH], 0.0)
             self.shape[TAIL] = 0.1 if self.kind == FULL else 1.0
 
-    def run(self, every: int) -> Run:
+    def run(self, every: int, max_steps: float = math.inf) -> Run:
         """Descend on one tile of rows in `every`, as far as that many rows can tell."""
-        self.every = every
+        self.every, last_step = every, self.n_steps + max_steps
         self.here = yield from self._evaluate(self.x)
         if self.x is not self.baseline and not self.here.reading.loss <= 2 * self.baseline_loss:
             self.here, self.gains = (yield from self._evaluate(self.baseline)), []
         # The last sample's curvature will do, until the steps say otherwise.
         self._restart(refresh=not (self.gains and self.kind != DIAGONAL))
-        while True:
+        while self.n_steps < last_step:
             direction, gain = self._direction()
             self.gains.append(gain)
             target, bias = trust.target(self), self.here.bias
@@ -108,6 +108,17 @@ class Descent:
             else:  # Even fresh curvature finds no way down.
                 self.converged = every == 1 and gain + bias <= 10 * target
                 return
+
+    def offer(self, x: Array) -> Generator[Array, Reading, Point]:
+        """Evaluate another method's point on all the rows, and step there if J is lower."""
+        self.every = 1
+        point = yield from self._evaluate(x)
+        if x is self.x:
+            self.here = point
+        elif point.objective < self.here.objective:
+            self.here, self.x, self.step_size = point, x, 1.0
+            self.n_steps += 1
+        return point
 
     def slope(self) -> Array:
         """The gradient here, with L1 and the bounds counted."""

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._data import gram, tasks
+from .._data import Block, Dataset, InMemory, gram, tasks
+from .._data.block import NO_MATRIX, NO_VECTOR
 from .._kernels.compiler import Array
+from .._kernels.losses import squared
 from .._objective import Objective, Sums
 from .costs import BLOCKS, DIAGONAL, FULL, Costs
 from .curvature import Diagonal, Matrix
@@ -113,7 +115,7 @@ class Terrain:
                 blocks = self.summary.curvature[None].copy()
             else:
                 blocks = np.multiply(
-                    self._gram(probe, kind, every, rate, basis, previous), share, dtype=float
+                    self._gram(data, probe, kind, every, rate, basis, previous), share, dtype=float
                 )
             # A sample can miss a direction; one row's worth of damping bounds the step there.
             damping = 1e-14 if exact else _DAMPING + (rate < 1) * every / data.n_rows
@@ -124,7 +126,36 @@ class Terrain:
         # Constrained steps update their matrix, so each output needs its own.
         return copy.deepcopy(matrix) if self.constrained else matrix
 
-    def _matrix(self, blocks: Array, kind: int, damping: float, basis: Array | None) -> Matrix:
+    def row_scores(self, model: Array) -> Array:
+        """Each row's score. This and the next two are for one output, and rows in memory."""
+        coef, block = model[:, :-1], self._block
+        intercept = model[:, -1] - coef @ self.centre
+        return tasks.scores(block.X, coef, intercept, self.settings.n_jobs)[0][:, 0]
+
+    def row_sums(self, factors: Array) -> Array:
+        """The sum of the rows, each times its factor, shaped like a gradient."""
+        (sums,) = self._weighted(factors).total(tasks.column_sums, 1, result_size=self.width)
+        total = factors.sum()
+        return np.append(sums[0] - total * self.centre, total)[None] * self.live
+
+    def row_curvature(self, factors: Array) -> Matrix:
+        """The matrix of rows that have these curvatures."""
+        unit = tasks.Probe(squared, NO_MATRIX, NO_VECTOR, np.zeros(1), NO_MATRIX)
+        # An offset adds to the rounding of `row_sums`, which collinear columns would magnify.
+        damping = 1e-14 * np.maximum(self.magnitude * np.sqrt(self._precision), 1.0)
+        return self._matrix(self._gram(self._weighted(factors), unit), FULL, damping, None)
+
+    @property
+    def _block(self) -> Block:
+        assert self.objective.data.block is not None
+        return self.objective.data.block
+
+    def _weighted(self, factors: Array) -> InMemory:
+        return InMemory(self._block.replace(weights=factors), self.settings.n_jobs)
+
+    def _matrix(
+        self, blocks: Array, kind: int, damping: Array | float, basis: Array | None
+    ) -> Matrix:
         if kind == FULL and self.group > 1:
             self._stiffen_common_shift(blocks[0])
         level = 0.0
@@ -138,15 +169,10 @@ class Terrain:
         return Matrix(blocks, self.l2 + floor, damping, basis)
 
     def _gram(
-        self,
-        probe: tasks.Probe,
-        kind: int,
-        every: int,
-        rate: float,
-        basis: Array | None,
-        previous: Diagonal | Matrix | None,
-    ) -> Array:
-        data, size = self.objective.data, self.group * self.width
+        self, data: Dataset, probe: tasks.Probe, kind: int = FULL, every: int = 1, rate: float = 1,
+        basis: Array | None = None, previous: Diagonal | Matrix | None = None,
+    ) -> Array:  # fmt: skip
+        size = self.group * self.width
         rough = kind == BLOCKS and rate < 1 and self.width > gram.NARROW
         rough = rough and self.spread[self.live].min() > 1e-12 and self.spread.max() < 1e12
         coupled, dtype = kind == FULL and self.group > 1, np.float32 if rough else np.float64
