@@ -260,6 +260,16 @@ def combine_rows(
                     _add_mix(others, x, out, c + 1, j, width - j)
 
 
+@inline
+def _prefetch_lanes(X: Rows, start: int, stop: int, array: Array) -> None:
+    """Load the rows of a (column, output) array that entries a little further on will need."""
+    k = array.shape[1]
+    for p in range(start + unsigned(24), min(stop + unsigned(24), unsigned(X[2][-1]))):
+        first = np.int64(X[1][p]) * k
+        prefetch_span(array, first, first + k)
+        prefetch(array, first + k - 1)
+
+
 def _sparse_scores(
     X: Rows, top: int, n: int, weights: Array, out: Array, lane: Array, square: bool
 ) -> None:
@@ -269,6 +279,8 @@ def _sparse_scores(
         # The processor's own prefetcher is busy with the scattered weights.
         prefetch_span(X[0], np.int64(start) + 256, np.int64(stop) + 256)
         prefetch_span(X[1], np.int64(start) + 256, np.int64(stop) + 256)
+        if lane.size:
+            _prefetch_lanes(X, start, stop, weights)
         for c in range(0, lane.size, LANES):
             sums = splat(0.0)
             for p in range(start, stop):
@@ -293,13 +305,14 @@ def _sparse_sums(
                 for p in range(start, stop):
                     j, x = entry(X, top + r, p)
                     out[c, j] += factor * (x * x if square else x)
-        for p in range(start, stop if lane.size else start):
-            j, x = entry(X, top + r, p)
-            values = splat(x * x if square else x)
-            for c in range(0, k, LANES):
-                store(
-                    out, j, c, k - c, fma(values, load(lane, 0, c, k - c), load(out, j, c, k - c))
-                )
+        if lane.size:
+            _prefetch_lanes(X, start, stop, out)
+        for c in range(0, lane.size, LANES):
+            own = load(lane, 0, c, k - c)
+            for p in range(start, stop):
+                j, x = entry(X, top + r, p)
+                sums = fma(splat(x * x if square else x), own, load(out, j, c, k - c))
+                store(out, j, c, k - c, sums)
 
 
 # For the n rows T from `top`, or their squares, add_scores adds weights @ T.T to `out`,

@@ -173,7 +173,9 @@ class Terrain:
         basis: Array | None = None, previous: Diagonal | Matrix | None = None,
     ) -> Array:  # fmt: skip
         size = self.group * self.width
-        rough = kind == BLOCKS and rate < 1 and self.width > gram.NARROW
+        # A sample's damping covers float32's rounding, unless it comes from very many rows.
+        covered = kind == BLOCKS or (self.group == 1 and data.n_rows <= 1e5 * every)
+        rough = covered and rate < 1 and self.width > gram.NARROW
         rough = rough and self.spread[self.live].min() > 1e-12 and self.spread.max() < 1e12
         coupled, dtype = kind == FULL and self.group > 1, np.float32 if rough else np.float64
         precision = self._precision
