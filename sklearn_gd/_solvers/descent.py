@@ -56,7 +56,7 @@ class Descent:
         # Since the function last changed: its values, the gains promised and the cost.
         self.values: list[float] = []
         self.gains: list[float] = []
-        self._spent = 0.0
+        self._spent, self._near_at = 0.0, math.inf
         self._stride, self.stepped_with_tail = 1.0, 0.0
 
     def calibrate(self, loss: float, squared_slope: float) -> None:
@@ -103,7 +103,7 @@ class Descent:
             elif (yield from self._step(direction, gain, tries=30)):
                 if self._wants_refresh():
                     self._refresh()
-            elif len(self.values) > 1 or self.since.steps:
+            elif (near and self._go_full()) or len(self.values) > 1 or self.since.steps:
                 self._restart()
             else:  # Even fresh curvature finds no way down.
                 self.converged = every == 1 and gain + bias <= 10 * target
@@ -267,8 +267,11 @@ class Descent:
         if trust.bounded(self, target):
             return False
         if self.kind != FULL:
-            self.kind = FULL if FULL in terrain.costs.kinds else self.kind
-            return self.kind == FULL
+            # As many steps again may let the penalty prove it, for less than a matrix costs.
+            self._near_at = min(self._near_at, self.n_steps)
+            penalised = self.settings.l1 or self.settings.l2
+            hopeful = penalised and self.n_steps < 2 * self._near_at + 10
+            return not hopeful and self._go_full()
         if trust.stale(self, gain, target):
             self.shape[TAIL] = trust.NO_TAIL
             # One more step may be cheaper, and shrink the gain until this curvature will do.
@@ -291,6 +294,12 @@ class Descent:
             return False
         self._go_exact(self.curvature)
         return True
+
+    def _go_full(self) -> bool:
+        """Change to one matrix, if that is allowed and new. Says whether it did."""
+        allowed = self.kind != FULL and FULL in self.terrain.costs.kinds
+        self.kind = FULL if allowed else self.kind
+        return allowed
 
     def _go_exact(self, curvature: Matrix) -> None:
         """From now on, measure curvature on all rows and in whitened coordinates."""

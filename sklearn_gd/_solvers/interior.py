@@ -22,7 +22,7 @@ _MAX_STEPS = 250
 # The steps that the usual descent may take first, where it is likely to be cheaper.
 _PATIENCE = 50
 # How a rise in a slope changes its room from the lower and from the upper limit.
-_SIDES = np.array([1.0, -1.0])[:, None, None]
+_SIDES = np.array([[1.0], [-1.0]])
 
 
 def suits(descent: Descent) -> bool:
@@ -31,7 +31,7 @@ def suits(descent: Descent) -> bool:
     sharp = descent.settings.loss.bounded and descent.shape[SMOOTHING] > 0
     n_slopes = objective.data.n_rows * len(objective.outputs.columns)
     fits = objective.data.block is not None and n_slopes <= max(2**20, objective.data.size / 64)
-    return sharp and fits and FULL in terrain.costs.kinds and not terrain.constrained
+    return sharp and fits and FULL in terrain.costs.kinds
 
 
 def patience(descent: Descent) -> int:
@@ -43,97 +43,143 @@ def patience(descent: Descent) -> int:
     return 0 if few and not descent.warm else _PATIENCE
 
 
-class _Slopes:
-    """The loss of a row as the maximum of u t - width u^2 / 2, summed over its ramps.
+class _Ramps:
+    """J, but for its L2 term, as the sum of share * max(u t - width u^2 / 2) over limited u.
 
-    Arrays are by ramp and row. `room` and `price` have a first axis for the two limits
-    of u: the distance from each, and its Lagrange multiplier.
+    Each t is linear in the weights. A row has one or two ramps, and so has, with L1 or
+    `positive`, each weight; those come last.
     """
 
     def __init__(self, terrain: Terrain, column: int, score: float) -> None:
-        block, loss = terrain.objective.data.block, terrain.settings.loss
-        assert block is not None
+        self.terrain, settings, block = terrain, terrain.settings, terrain.block
         y = np.where(block.y[:, 0] == column, 1.0, -1.0) if block.labelled else block.y[:, column]
-        margin, above, below, self.width = loss.shape
-        self.lowest, spans = 0.0, [above]
-        if loss.evaluate is margin_ramp:
-            self.sign, self.t = -y[None], margin - score * y[None]
+        margin, above, below, width = settings.loss.shape
+        if settings.loss.evaluate is margin_ramp:
+            sign, t, limits = -y[None], margin - score * y, [[0.0], [above]]
         elif margin:
-            self.sign, spans = _SIDES[:, 0], [above, below]
-            self.t = self.sign * (score - y) - margin
+            sign, t, limits = _SIDES, _SIDES * (score - y) - margin, [[0.0, 0.0], [above, below]]
         else:  # Back to back, the two ramps make one.
-            self.sign, self.t = _SIDES[0], score - y[None]
-            self.lowest, spans = -below, [below + above]
-        self.terrain = terrain
-        self.shares = block.weights_of(slice(None)) / terrain.objective.targets[0]
+            sign, t, limits = _SIDES[:1], score - y, [[-below], [above]]
+        shares = block.weights_of(slice(None)) / terrain.objective.targets[0]
         # Rows with no weight stay at rest, so that they never shorten a step.
-        self.sign, self.t = self.sign * (self.shares > 0), np.where(self.shares > 0, self.t, 0.0)
-        self.room = np.multiply.outer([0.5, 0.5], spans)[:, :, None] * np.ones(len(y))
-        excess = self.t - self.width * self.u
-        self.price = np.maximum(-_SIDES * excess, 0.0) + self.mean(np.abs(excess))
+        self._sign, t = sign * (shares > 0), np.where(shares > 0, t, 0.0).ravel()
+        self._held = np.flatnonzero(terrain.live[:-1] & terrain.constrained)
+        # No gradient is as steep as this wall, so it holds a weight at zero like a constraint.
+        wall = 2 * max(above, below) * np.sqrt(terrain.variance[self._held])
+        upper = np.minimum(settings.l1, wall)
+        lower = -wall if settings.positive else -upper
+        share, count = 1 / terrain.objective.targets[1], len(wall)
+        self._gain, self.n_of_rows = (upper - lower) / share, len(t)
+        self.start = np.append(t, np.zeros(count))
+        self.shares = np.append(np.tile(shares, len(sign)), np.full(count, share))
+        self.width = np.repeat([width, 0.0], [len(t), count]) if width else 0.0
+        self.limits = np.hstack([np.repeat(limits, len(y), 1), [lower, upper] / (upper - lower)])
+
+    def rise(self, step: Array) -> Array:
+        """How a step in the weights changes each t."""
+        of_rows = self._sign * self.terrain.row_scores(step)
+        return np.append(of_rows, self._gain * step[0, self._held])
+
+    def gradient(self, x: Array, u: Array) -> Array:
+        """The gradient of J, if the ramps had these slopes."""
+        of_rows, of_weights = self._split(u)
+        gradient = self.terrain.row_sums(np.vecdot(self._sign, of_rows, axis=0))
+        gradient[0, self._held] += self._gain * of_weights
+        return gradient + self.terrain.l2 * x
+
+    def curvature(self, bends: Array) -> Matrix:
+        """The curvature of J, if the ramps had these."""
+        of_rows, of_weights = self._split(bends)
+        diagonal = np.zeros(self.terrain.width)
+        diagonal[self._held] = self._gain**2 * of_weights
+        return self.terrain.row_curvature(of_rows.sum(axis=0), diagonal)
+
+    def zeroed(self, x: Array, resting: Array) -> Array:
+        """x with exact zeros for the weights whose ramps are at rest."""
+        x, held = x.copy(), x[0, self._held]
+        negative = (held < 0) & self.terrain.settings.positive
+        x[0, self._held[resting[self.n_of_rows :] | negative]] = 0.0
+        return x
+
+    def _split(self, values: Array) -> tuple[Array, Array]:
+        values = self.shares * values
+        return values[: self.n_of_rows].reshape(self._sign.shape), values[self.n_of_rows :]
+
+
+class _Iterate:
+    """The weights, and each ramp's slope u.
+
+    `room` and `price` have a row for each limit of u: the distance, and its multiplier.
+    """
+
+    def __init__(self, ramps: _Ramps, x: Array) -> None:
+        self.ramps, self.x, self.t = ramps, x, ramps.start
+        self.room = np.tile((ramps.limits[1] - ramps.limits[0]) / 2, (2, 1))
+        excess = self.t - ramps.width * self.u
+        self._scale = np.abs(excess) @ ramps.shares / ramps.shares.sum()
+        self.price = np.maximum(-_SIDES * excess, 0.0) + self._scale
 
     @property
     def u(self) -> Array:
-        return self.room[0] + self.lowest
+        return self.room[0] + self.ramps.limits[0]
 
-    def mean(self, values: Array) -> float:
-        return float((values @ self.shares).mean())
+    def bound(self) -> float:
+        """What these slopes make of J. If their gradient is zero, no J is lower."""
+        ramps, u = self.ramps, self.u
+        ridge = 0.5 * np.vdot(ramps.terrain.l2 * self.x, self.x)
+        return float(ridge + ramps.shares @ (u * (self.t - 0.5 * ramps.width * u)))
 
-    def loss_bound(self) -> float:
-        """What these slopes make of the mean loss; never more than it is."""
-        u = self.u
-        return len(u) * self.mean(u * (self.t - 0.5 * self.width * u))
+    def model(self) -> Array:
+        """In the limit, either a ramp's t is zero or its slope has no room."""
+        if not self.ramps.terrain.constrained:
+            return self.x
+        return self.ramps.zeroed(self.x, np.abs(self.t) < self._scale * self.room.min(axis=0))
 
-    def gradient(self, x: Array, u: Array) -> Array:
-        """The gradient of J, if the rows had these slopes."""
-        return (
-            self.terrain.row_sums(self.shares * (self.sign * u).sum(axis=0)) + self.terrain.l2 * x
-        )
-
-    def advance(self, x: Array) -> tuple[Array, Matrix]:
-        """Move the slopes. Returns the weights that go with them, and the matrix used."""
-        room, price, u = self.room, self.price, self.u
-        excess = self.t - self.width * u
-        give = 1 / (self.width + price[0] / room[0] + price[1] / room[1])
-        matrix = self.terrain.row_curvature(self.shares * give.sum(axis=0))
+    def advance(self) -> Matrix:
+        """Take a step; return the matrix that it used."""
+        ramps, room, price, u = self.ramps, self.room, self.price, self.u
+        excess = self.t - ramps.width * u
+        give = 1 / (ramps.width + price[0] / room[0] + price[1] / room[1])
+        matrix = ramps.curvature(give)
 
         def newton(pull: Array) -> tuple[Array, Array, Array]:
             """The changes of x and t, and the relative one of `room`, if the slopes feel a pull."""
             change = give * pull
-            step = -matrix.solve(self.gradient(x, u + change))
-            rise = self.sign * self.terrain.row_scores(step)
+            step = -matrix.solve(ramps.gradient(self.x, u + change))
+            rise = ramps.rise(step)
             return step, rise, _SIDES * (change + give * rise) / room
 
         # The predictor aims at room * price = 0, so a price changes by -(1 + growth).
         products, growth = room * price, newton(excess)[2]
         length = 1 / max(-growth.min(), 1 + growth.max(), 1.0)
-        error, now = products * growth * (1 + growth), self.mean(products)
-        share = 1 - length - length**2 * self.mean(error) / now
-        aim = (now * min(share, 1.0) ** 3 + error) / room
+        error, now = products * growth * (1 + growth), (products @ ramps.shares).sum()
+        left = min(1 - length - length**2 * (error @ ramps.shares).sum() / now, 1.0)
+        aim = (left**3 * now / (2 * ramps.shares.sum()) + error) / room
         step, rise, growth = newton(excess + aim[0] - aim[1])
         markup = aim / price - 1 - growth
         length = 0.99 / max(-growth.min(), -markup.min(), 0.99)
         room *= 1 + length * growth
         price *= 1 + length * markup
-        self.t += length * rise
-        return x + length * step, matrix
+        self.x, self.t = self.x + length * step, self.t + length * rise
+        return matrix
 
 
 def approach(descent: Descent) -> Run:
     """Interior steps from the intercept-only model. They give up if rounding defeats them."""
-    terrain, x = descent.terrain, descent.baseline
-    slopes, first = _Slopes(terrain, descent.columns[0], x[0, -1]), None
+    terrain, origin = descent.terrain, descent.baseline
+    ramps = _Ramps(terrain, descent.columns[0], origin[0, -1])
+    iterate, first = _Iterate(ramps, origin), None
     yield from descent.offer(descent.x)
     for _ in range(_MAX_STEPS):
-        x, matrix = slopes.advance(x)
+        matrix = iterate.advance()
         first = first or matrix
-        point = yield from descent.offer(x)
-        gap, target = point.reading.loss - slopes.loss_bound(), trust.target(descent)
+        point = yield from descent.offer(iterate.model())
+        gap, target = point.objective - iterate.bound(), trust.target(descent)
         if descent.here.objective <= target:
             descent.converged = True
         elif gap <= target:
             # The bound holds if the slopes balance; allow for what they leave over.
-            left, moved = slopes.gradient(x, slopes.u), x - descent.baseline
+            left, moved = ramps.gradient(iterate.x, iterate.u), iterate.x - origin
             distance = np.vdot(moved @ first.damped[0], moved) + descent.baseline_loss
             doubt = math.sqrt(abs(np.vdot(left, first.solve(left)) * distance))
             hidden = first.hides(left, terrain.resolution(), target)

@@ -128,7 +128,7 @@ class Terrain:
 
     def row_scores(self, model: Array) -> Array:
         """Each row's score. This and the next two are for one output, and rows in memory."""
-        coef, block = model[:, :-1], self._block
+        coef, block = model[:, :-1], self.block
         intercept = model[:, -1] - coef @ self.centre
         return tasks.scores(block.X, coef, intercept, self.settings.n_jobs)[0][:, 0]
 
@@ -138,24 +138,27 @@ class Terrain:
         total = factors.sum()
         return np.append(sums[0] - total * self.centre, total)[None] * self.live
 
-    def row_curvature(self, factors: Array) -> Matrix:
-        """The matrix of rows that have these curvatures."""
+    def row_curvature(self, factors: Array, diagonal: Array) -> Matrix:
+        """The matrix of rows that have these curvatures, plus a diagonal."""
         unit = tasks.Probe(squared, NO_MATRIX, NO_VECTOR, np.zeros(1), NO_MATRIX)
         # An offset adds to the rounding of `row_sums`, which collinear columns would magnify.
         damping = 1e-14 * np.maximum(self.magnitude * np.sqrt(self._precision), 1.0)
-        return self._matrix(self._gram(self._weighted(factors), unit), FULL, damping, None)
+        blocks = self._gram(self._weighted(factors), unit)
+        return self._matrix(blocks, FULL, damping, None, diagonal)
 
     @property
-    def _block(self) -> Block:
+    def block(self) -> Block:
+        """The rows, which must be in memory."""
         assert self.objective.data.block is not None
         return self.objective.data.block
 
     def _weighted(self, factors: Array) -> InMemory:
-        return InMemory(self._block.replace(weights=factors), self.settings.n_jobs)
+        return InMemory(self.block.replace(weights=factors), self.settings.n_jobs)
 
     def _matrix(
-        self, blocks: Array, kind: int, damping: Array | float, basis: Array | None
-    ) -> Matrix:
+        self, blocks: Array, kind: int, damping: Array | float, basis: Array | None,
+        extra: Array | float = 0.0,
+    ) -> Matrix:  # fmt: skip
         if kind == FULL and self.group > 1:
             self._stiffen_common_shift(blocks[0])
         level = 0.0
@@ -166,7 +169,7 @@ class Terrain:
             diagonal = blocks.diagonal(0, 1, 2).reshape(self.group, -1)
             level = float(np.maximum.reduce(diagonal * self._precision, None))
         floor = (1e-9 * damping * level + 1e-200) * self.spread + self._dead
-        return Matrix(blocks, self.l2 + floor, damping, basis)
+        return Matrix(blocks, self.l2 + floor + extra, damping, basis)
 
     def _gram(
         self, data: Dataset, probe: tasks.Probe, kind: int = FULL, every: int = 1, rate: float = 1,

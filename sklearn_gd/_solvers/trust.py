@@ -33,13 +33,18 @@ def target(descent: "Descent") -> float:
 
 
 def bounded(descent: "Descent", amount: float) -> bool:
-    """Whether J >= 0, or the L2 term's own curvature, proves the gap about that small."""
+    """Whether J >= 0, or the penalty, proves the gap that small."""
     if descent.here.value <= amount:
         return True
     if descent.kind == FULL:
         return False
-    slope = descent.slope()
-    if not np.vdot(slope, slope) <= 8 * descent.settings.l2 * amount:
+    slope, here, settings = descent.slope(), descent.here, descent.settings
+    proved = np.vdot(slope, slope) <= 2 * settings.l2 * amount
+    if settings.l1 and not proved:
+        # The gap is at most slope @ (x - optimum), and the optimum's L1 term is less than J.
+        reach = np.abs(slope[:, :-1]).max() * here.value / settings.l1
+        proved = np.vdot(slope[:, :-1], here.x[:, :-1]) + reach <= amount
+    if not proved:
         return False
     # The intercepts have no L2 term, only the curvature of the loss.
     mass = descent.curvature.diagonal(descent.terrain.width)[:, -1]
@@ -77,6 +82,8 @@ def vouched(descent: "Descent", gain: float, amount: float) -> bool:
     if bounded(descent, amount):
         return True
     if descent.kind != FULL:
+        if FULL in descent.terrain.costs.kinds:
+            return False
         patience = 2 * descent.settings.n_iter_no_change
         return _stagnant(descent, amount / (10 if loss.kinked else 1), patience)
     if stale(descent, gain, amount):
