@@ -100,6 +100,17 @@ def test_hinge_on_nearly_separable_classes(shape, start):
     assert value(model.coef_, model.intercept_) <= 1.0001 * value(exact.coef_, exact.intercept_)
 
 
+def test_kinks_with_l1_and_few_rows_for_each_weight():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 120))
+    y = X[:, :10].sum(axis=1) + rng.standard_normal(300)
+    model = R("quantile", penalty="l1", alpha=0.04, max_iter=40).fit(X, y)
+    exact = sk.QuantileRegressor(alpha=0.04).fit(X, y)
+    assert gap(model, X, y) <= 1e-4
+    assert np.mean((model.coef_ == 0) == (exact.coef_ == 0)) > 0.97
+    assert gap(C("hinge", penalty="l1", alpha=3e-3, max_iter=40).fit(X, y > 0), X, y > 0) <= 1e-4
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_kinks_on_random_awkward_problems(seed):
     """Heavy tails, rare dummies, weights, and times that add up: start, length and end."""
@@ -229,6 +240,35 @@ def test_wide_sparse_data(model, n_classes):
     idle = np.maximum((-g if problem.positive else abs(g)) - problem.l1, 0)
     assert abs(np.where(W == 0, idle, g + problem.l1 * np.sign(W))).max() < 1e-7
     assert value / problem.value(W, tight.intercept_) - 1 <= 1e-6
+
+
+@pytest.mark.parametrize("width", [1500, 5000])
+@pytest.mark.parametrize("alpha", [1e-4, 1e-2, 1.0])
+def test_ridge_with_more_columns_than_rows(width, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((150, width)) * np.geomspace(0.1, 3, width)
+    y = X @ rng.standard_normal(width)
+    model, exact = R(alpha=alpha, max_iter=100).fit(X, y), sk.Ridge(alpha * len(X)).fit(X, y)
+    value = Problem(model, X, y).value
+    assert value(model.coef_, model.intercept_) / value(exact.coef_, exact.intercept_) - 1 <= 1e-6
+
+
+def test_lasso_with_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((150, 2500))
+    y = X[:, :10].sum(axis=1) + rng.standard_normal(150)
+    model, exact = R(penalty="l1", alpha=0.2).fit(X, y), sk.Lasso(0.2, tol=1e-12).fit(X, y)
+    assert_array_equal(model.coef_ == 0, exact.coef_ == 0)
+    assert_allclose(model.coef_, exact.coef_, atol=1e-5)
+
+
+def test_a_sampled_wide_matrix_hides_no_nearly_collinear_signal():
+    rng = np.random.default_rng(0)
+    X, signal = rng.standard_normal((30_000, 400)), rng.standard_normal(30_000)
+    X += 3 * X[:, :1]
+    X[:, -1] = X[:, -2] + 1e-4 * signal
+    y = X[:, 1] + 0.05 * signal + rng.standard_normal(len(X))
+    assert gap(R().fit(X, y), X, y) <= 1e-6
 
 
 def test_sgd_starts_on_samples_of_large_data():

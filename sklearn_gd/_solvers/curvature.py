@@ -4,6 +4,8 @@ All arrays here are in centred coordinates, with one row per output of a group a
 the intercept last.
 """
 
+import math
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -18,23 +20,41 @@ def own_blocks(hessian: Array, width: int) -> Array:
     return np.einsum("bcicj->bcij", parts).reshape(-1, width, width).copy()
 
 
+def _level(spread: Array, rank: float) -> Array:
+    """For each output, the height t at which min(spread, t) adds up to rank * t.
+
+    With more columns than rows, most directions have no curvature but the L2 term's, and
+    scaling each column alone sends the steps along them. So those below t are scaled alike.
+    """
+    level = spread.sum(axis=1, keepdims=True) / rank
+    while True:  # Newton's method, from above.
+        above = np.count_nonzero(spread > level, axis=1)[:, None]
+        excess = rank * level - np.minimum(spread, level).sum(axis=1, keepdims=True)
+        fall = excess / np.maximum(rank - above, 1)
+        if not (fall > 0.2 * level).any():
+            return level - fall
+        level = np.maximum(level - fall, 0.0)
+
+
 class Diagonal:
     """One number per weight, about the curvature-weighted mean of its column."""
 
     def __init__(
         self, mass: Array, spread: Array, offset: Array | None, variance: Array, l2: float,
-        fit_intercept: bool,
+        fit_intercept: bool, rank: float = math.inf,
     ) -> None:  # fmt: skip
         self.mass, self.spread = mass, spread
         self.offset = np.empty((0, 0)) if offset is None else np.ascontiguousarray(offset)
         self.inverse = np.empty((len(mass), len(variance) + 1))
+        if rank < np.count_nonzero(variance):
+            spread = np.maximum(spread, _level(spread, rank))
         self.inverse[:, :-1] = (variance > 0) / (spread + (1e-4 * mass * variance + l2 + 1e-300))
         self.inverse[:, -1:] = fit_intercept / mass
 
     @classmethod
     def from_powers(
         cls, mass: Array, powers: Array, centre: Array, variance: Array, l2: float,
-        fit_intercept: bool,
+        fit_intercept: bool, rank: float,
     ) -> "Diagonal":  # fmt: skip
         """From the means of h, h x and h x^2, where h is a row's curvature."""
         mass = np.maximum(mass, 1e-300)[:, None]
@@ -44,7 +64,7 @@ class Diagonal:
         # Where a large offset has cancelled the digits, the column's variance stands in.
         lost = spread <= 1e-10 * second
         spread, offset = np.where(lost, mass * variance, spread), np.where(lost, 0.0, mean - centre)
-        return cls(mass, spread, offset, variance, l2, fit_intercept)
+        return cls(mass, spread, offset, variance, l2, fit_intercept, rank)
 
     def diagonal(self, width: int) -> Array:
         """The curvature of the loss along each weight."""

@@ -83,7 +83,7 @@ class _Ramps:
     def gradient(self, x: Array, u: Array) -> Array:
         """The gradient of J, if the ramps had these slopes."""
         of_rows, of_weights = self._split(u)
-        gradient = self.terrain.row_sums(np.vecdot(self._sign, of_rows, axis=0))
+        gradient = self.terrain.row_sums((self._sign * of_rows).sum(axis=0))
         gradient[0, self._held] += self._gain * of_weights
         return gradient + self.terrain.l2 * x
 

@@ -40,6 +40,9 @@ class Terrain:
         self.penalised[:, -1] = 0.0
         self.l1, self.l2 = settings.l1 * self.penalised, settings.l2 * self.penalised
         self.signed = settings.positive * self.penalised
+        ridge = settings.l2 and not self.constrained
+        rank = objective.targets[1] if ridge else np.inf
+        self._for_diagonal = self.variance, settings.l2, settings.fit_intercept, rank
         # The length of the L-BFGS memory.
         self.n_pairs = 10 if len(objective.outputs.columns) * self.width <= 2**23 else 3
         # The curvature of a quadratic is the same at every point, and for every output.
@@ -94,18 +97,15 @@ class Terrain:
                 tasks.curvature_sums, flat, every=every, seed=self.seed, effort=0
             )
             mass = np.maximum(mass * share, 1e-300)[:, None]
-            return Diagonal(
-                mass, mass * self.variance, None, self.variance, settings.l2, settings.fit_intercept
-            )
+            return Diagonal(mass, mass * self.variance, None, *self._for_diagonal)
         if kind == DIAGONAL:
             mass, powers = data.total(
                 tasks.diagonal_sums, probe, every=every, seed=self.seed,
                 effort=self.group + 2, result_size=2 * self.group * self.width,
             )  # fmt: skip
             return Diagonal.from_powers(
-                mass * share, powers * share, self.centre, self.variance, settings.l2,
-                settings.fit_intercept,
-            )  # fmt: skip
+                mass * share, powers * share, self.centre, *self._for_diagonal
+            )
 
         key = every, exact, basis is None
         matrix = self._shared.get(key)
