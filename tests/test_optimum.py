@@ -20,7 +20,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from support import BOTH, SOLVERS, C, R, assert_same_model, base_data, in_domain
 
@@ -269,6 +269,28 @@ def test_a_sampled_wide_matrix_hides_no_nearly_collinear_signal():
     X[:, -1] = X[:, -2] + 1e-4 * signal
     y = X[:, 1] + 0.05 * signal + rng.standard_normal(len(X))
     assert gap(R().fit(X, y), X, y) <= 1e-6
+
+
+@pytest.mark.parametrize("n", [1500, 20_000])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_many_sparse_dummies_beside_an_offset_column(n, fit_intercept, loss):
+    rng = np.random.default_rng(n)
+    dummies = OneHotEncoder().fit_transform(rng.zipf(1.2, (n, 4)) % 100)
+    days, weights = rng.uniform(0, 3, n), rng.uniform(size=n) * (rng.random(n) < 0.9)
+    X = sparse.hstack([dummies, 2e4 + days[:, None], np.full((n, 1), 0.1)], "csr")
+    y = 1 + rng.poisson(np.exp(0.3 * dummies @ rng.standard_normal(dummies.shape[1]) + days))
+    model = R(loss, fit_intercept=fit_intercept).fit(X, y, weights)
+    # Poisson's oracle is slow at this size; dense rows form their matrix by another route.
+    problem = Problem(model, X, y, weights)
+    if loss == "poisson":
+        dense = clone(model).set_params(tol=1e-9).fit(X.toarray(), y, weights)
+        best = problem.value(dense.coef_, dense.intercept_)
+    else:
+        best = problem.value(*problem.solve())
+    assert problem.value(model.coef_, model.intercept_) / best - 1 <= 1e-6
+    assert model.n_iter_ < 30
+    assert model.coef_[-1] == 0 or not fit_intercept
 
 
 def test_sgd_starts_on_samples_of_large_data():

@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression, SGDClassifier, SGDRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
 from sklearn_gd import GDLinearClassifier, GDLinearRegressor
 
@@ -24,6 +24,13 @@ def synthetic(n, d, dtype=float, n_classes=2):
     scores = 2 * X @ rng.standard_normal((d, n_classes)) / np.sqrt(d)
     labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     return X, scores[:, 0] + rng.standard_normal(n), labels
+
+
+def one_hot(n, n_levels):
+    """Ten categories with a few common levels and many rare ones, and a noisy target."""
+    rng = np.random.default_rng(n_levels)
+    X = OneHotEncoder().fit_transform(rng.zipf(1.2, (n, 10)) % n_levels)
+    return X, X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(n)
 
 
 def _same_update(regression, eta, epochs=EPOCHS):
@@ -88,6 +95,7 @@ def least_squares(quick):
         cases["flights DataFrame"] = real_data.frame("flights")
         cases["200,000 x 100 Gaussian"] = synthetic(200_000, 100)[:2]
         cases["50,000 x 1,000 Gaussian"] = synthetic(50_000, 1000)[:2]
+        cases["50,000 x 2,000 one-hot, CSR"] = one_hot(50_000, 200)
     for case, (X, y) in cases.items():
         yield race(
             "Default fit, least squares", case, GDLinearRegressor(), peers.least_squares(X), X, y, 2
@@ -131,11 +139,15 @@ def losses(quick):
         (C(penalty="l1", alpha=1e-3), votes),
         (C(penalty="elasticnet", alpha=1e-3), votes),
     ]
+    names = {id(prices[0]): "regression table", id(votes[0]): "binary table"}
     if not quick:
+        for ours, name in (C("hinge"), "lending_club"), (R("quantile"), "ames"):
+            X, y = real_data.table(name)
+            cases.append((ours, (X := scale(X), y)))
+            names[id(X)] = name
         X, y = real_data.imdb()
         cases += [(C(loss), (X, y)) for loss in ("hinge", "squared_hinge")]
         cases += [(C(penalty="l1"), (X, y)), (R(penalty="l1", alpha=1e-4), (X, 1.0 * y))]
-    names = {id(prices[0]): "regression table", id(votes[0]): "binary table"}
     for ours, (X, y) in cases:
         penalty = (
             "positive" if getattr(ours, "positive", False) else ours.penalty * bool(ours.alpha)

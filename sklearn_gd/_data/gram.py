@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._kernels import passes, products
 from .._kernels.compiler import Array
@@ -41,12 +42,44 @@ def _sample(curvature: Array, norms: Array, plan: GramPlan) -> tuple[Array, Arra
     return picks[:count], boost[:count]
 
 
+def stays_sparse(width: int, entries: float) -> bool:
+    """Whether sparse rows with so many entries give their products faster than dense ones."""
+    return width > NARROW and 100 * entries * (entries + 40) < width**2
+
+
+def _add_sparse_products(out: Array, X: Any, centre: Array, factors: Array, extra: Array) -> None:
+    """Add the products of sparse rows to one matrix, and centre them afterwards.
+
+    Only a mostly full column can have an offset that costs digits; those are centred first.
+    """
+    (n, d), ones = X.shape, sparse.csr_array(np.ones((X.shape[0], 1)))
+    stored = np.bincount(X.indices, np.repeat(factors, np.diff(X.indptr)), d)
+    early = centre * (2 * stored > factors.sum())
+    X = sparse.csr_array(X, dtype=float) - ones @ sparse.csr_array(early[None])
+    rows = sparse.hstack([X, ones, sparse.csr_array(extra.reshape(n, -1))], "csr")
+    weighted = rows.tocsc()
+    weighted.data *= factors[weighted.indices]
+    sums = (weighted.T @ rows).toarray()
+    shift = np.zeros(len(out))
+    shift[:d] = centre - early
+    moment = sums[d] - shift * (sums[d, d] / 2)
+    sums -= np.stack([shift, moment], 1) @ np.stack([moment, shift])
+    out += sums
+
+
 def add_products(
     out: Array, block: Block, rows: Array, centre: Array, factors: Array, paired: bool = False,
     extra: Array = NO_MATRIX, basis: Array | None = None,
 ) -> None:  # fmt: skip
     """`products.sum_products`, with the extended rows multiplied by `basis` if there is one."""
     width = out.shape[1]
+    plain = basis is None and not paired and len(rows)
+    if plain and stays_sparse(width, block.size / block.n_rows):
+        X = block.X[rows]
+        for m, matrix in enumerate(out):
+            own = factors[m] if factors.size else np.ones(len(rows))
+            _add_sparse_products(matrix, X, centre, own, extra)
+        return
     narrow = paired or width <= NARROW
     if narrow and basis is None:
         padded = whole_vectors(block.n_features + 1 + extra.shape[1])

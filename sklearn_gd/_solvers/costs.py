@@ -3,6 +3,7 @@
 Costs are counted in multiply-adds at BLAS speed, never timed, so fits are repeatable.
 """
 
+from .._data import gram
 from .._objective import Objective
 
 # The kinds of curvature, from cheap to rich. Only FULL can vouch for convergence.
@@ -27,6 +28,9 @@ class Costs:
         block = self._width * (self._width / 2 + 15)
         self.row = {BLOCKS: group * block, FULL: max(group * (group - 1) / 2, 1) * block}
         self.whole_matrix = self._rows * self.row[FULL]
+        self.sparse_matrix = group == 1 and gram.stays_sparse(self._width, data.size / data.n_rows)
+        # A descent sets this once samples of sparse rows have proved too coarse.
+        self.all_rows = False
 
         self.kinds = [DIAGONAL]
         if group > 1 and not settings.constrained and size * self._width <= _MAX_ENTRIES:
@@ -47,7 +51,7 @@ class Costs:
         rows = self._rows / every
         affordable = (6 if self._quadratic else passes) * self.iteration(every) / self.row[kind]
         wanted = max(2000, (8 if kind == FULL else 4) * self._width, affordable)
-        return 1.0 if 3 * wanted >= rows else wanted / rows
+        return 1.0 if 3 * wanted >= rows or self.all_rows else wanted / rows
 
     def refresh(self, kind: int, every: int) -> float:
         if kind == DIAGONAL:

@@ -28,6 +28,7 @@ class _Since:
 
     every: int
     tail: float
+    sampled: bool
     steps: int = 0
     drop: float = 0.0
     backtracked: bool = False
@@ -56,7 +57,7 @@ class Descent:
         # Since the function last changed: its values, the gains promised and the cost.
         self.values: list[float] = []
         self.gains: list[float] = []
-        self._spent, self._near_at = 0.0, math.inf
+        self._spent = 0.0
         self._stride, self.stepped_with_tail = 1.0, 0.0
 
     def calibrate(self, loss: float, squared_slope: float) -> None:
@@ -229,7 +230,8 @@ class Descent:
         self.curvature = terrain.curvature(
             probe, self.kind, self.every, weight, self.exact, self._basis, passes, self._unwhitened
         )
-        self.since = _Since(self.every, self.shape[TAIL])
+        sampled = self.kind != DIAGONAL and terrain.costs.sample_rate(self.kind, self.every) < 1
+        self.since = _Since(self.every, self.shape[TAIL], sampled)
         if self._basis is None:
             self._unwhitened = self.curvature
         if self.kind == FULL:
@@ -267,10 +269,9 @@ class Descent:
         if trust.bounded(self, target):
             return False
         if self.kind != FULL:
-            # As many steps again may let the penalty prove it, for less than a matrix costs.
-            self._near_at = min(self._near_at, self.n_steps)
+            # More steps may let the penalty prove it; `_wants_refresh` limits their cost.
             penalised = self.settings.l1 or self.settings.l2
-            hopeful = penalised and self.n_steps < 2 * self._near_at + 10
+            hopeful = penalised and self.n_steps < self.settings.max_iter / 3
             return not hopeful and self._go_full()
         if trust.stale(self, gain, target):
             self.shape[TAIL] = trust.NO_TAIL
@@ -305,6 +306,9 @@ class Descent:
         """From now on, measure curvature on all rows and in whitened coordinates."""
         if self.since.every > 1:
             return  # The directions may just be missing from the old sample.
+        if self.since.sampled and self.terrain.costs.sparse_matrix:
+            self.terrain.costs.all_rows = True  # Cheap, whereas whitened rows are dense.
+            return
         self.exact = True
         if not self.terrain.constrained:
             self._basis = curvature.whitening(self.terrain.live)

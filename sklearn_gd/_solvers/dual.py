@@ -18,7 +18,9 @@ from .terrain import Terrain
 def suits(terrain: Terrain) -> bool:
     """Whether to try the ascent first."""
     costs, ridge = terrain.costs, terrain.settings.l2 > 0 and not terrain.constrained
-    wide = costs.first_kind == DIAGONAL or costs.whole_matrix > 60 * costs.iteration(1)
+    # A kink would otherwise go to interior steps, each of which needs a whole matrix.
+    dear = terrain.settings.loss.kinked and costs.whole_matrix > 60 * costs.iteration(1)
+    wide = costs.first_kind == DIAGONAL or dear
     local = terrain.objective.data.block is not None
     return terrain.settings.loss.piecewise and ridge and local and wide
 

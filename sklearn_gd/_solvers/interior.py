@@ -46,8 +46,8 @@ def patience(descent: Descent) -> int:
 class _Ramps:
     """J, but for its L2 term, as the sum of share * max(u t - width u^2 / 2) over limited u.
 
-    Each t is linear in the weights. A row has one or two ramps, and so has, with L1 or
-    `positive`, each weight; those come last.
+    Each t is linear in the weights. A row has one or two ramps. With L1 or `positive`,
+    each weight has one too; those come last.
     """
 
     def __init__(self, terrain: Terrain, column: int, score: float) -> None:
@@ -69,7 +69,7 @@ class _Ramps:
         upper = np.minimum(settings.l1, wall)
         lower = -wall if settings.positive else -upper
         share, count = 1 / terrain.objective.targets[1], len(wall)
-        self._gain, self.n_of_rows = (upper - lower) / share, len(t)
+        self._gain, self._first_weight = (upper - lower) / share, len(t)
         self.start = np.append(t, np.zeros(count))
         self.shares = np.append(np.tile(shares, len(sign)), np.full(count, share))
         self.width = np.repeat([width, 0.0], [len(t), count]) if width else 0.0
@@ -98,12 +98,12 @@ class _Ramps:
         """x with exact zeros for the weights whose ramps are at rest."""
         x, held = x.copy(), x[0, self._held]
         negative = (held < 0) & self.terrain.settings.positive
-        x[0, self._held[resting[self.n_of_rows :] | negative]] = 0.0
+        x[0, self._held[resting[self._first_weight :] | negative]] = 0.0
         return x
 
     def _split(self, values: Array) -> tuple[Array, Array]:
         values = self.shares * values
-        return values[: self.n_of_rows].reshape(self._sign.shape), values[self.n_of_rows :]
+        return values[: self._first_weight].reshape(self._sign.shape), values[self._first_weight :]
 
 
 class _Iterate:
@@ -113,7 +113,7 @@ class _Iterate:
     """
 
     def __init__(self, ramps: _Ramps, x: Array) -> None:
-        self.ramps, self.x, self.t = ramps, x, ramps.start
+        self.ramps, self.x, self.t = ramps, x, ramps.start  # Overwritten, to save memory.
         self.room = np.tile((ramps.limits[1] - ramps.limits[0]) / 2, (2, 1))
         excess = self.t - ramps.width * self.u
         self._scale = np.abs(excess) @ ramps.shares / ramps.shares.sum()
@@ -135,32 +135,39 @@ class _Iterate:
             return self.x
         return self.ramps.zeroed(self.x, np.abs(self.t) < self._scale * self.room.min(axis=0))
 
+    def _aim(self, growth: Array) -> Array:
+        """What room * price should become, given the growth of `room` on the way to zero.
+
+        On that way a price changes by -(1 + growth). The further it leads, the lower the aim.
+        """
+        shares, products = self.ramps.shares, self.room * self.price
+        length = 1 / max(-growth.min(), 1 + growth.max(), 1.0)
+        error, now = products * growth * (1 + growth), (products @ shares).sum()
+        left = min(1 - length - length**2 * (error @ shares).sum() / now, 1.0)
+        return left**3 * now / (2 * shares.sum()) + error
+
     def advance(self) -> Matrix:
         """Take a step; return the matrix that it used."""
-        ramps, room, price, u = self.ramps, self.room, self.price, self.u
-        excess = self.t - ramps.width * u
+        ramps, room, price = self.ramps, self.room, self.price
+        excess = self.t - ramps.width * self.u
         give = 1 / (ramps.width + price[0] / room[0] + price[1] / room[1])
         matrix = ramps.curvature(give)
 
         def newton(pull: Array) -> tuple[Array, Array, Array]:
             """The changes of x and t, and the relative one of `room`, if the slopes feel a pull."""
             change = give * pull
-            step = -matrix.solve(ramps.gradient(self.x, u + change))
+            step = -matrix.solve(ramps.gradient(self.x, self.u + change))
             rise = ramps.rise(step)
             return step, rise, _SIDES * (change + give * rise) / room
 
-        # The predictor aims at room * price = 0, so a price changes by -(1 + growth).
-        products, growth = room * price, newton(excess)[2]
-        length = 1 / max(-growth.min(), 1 + growth.max(), 1.0)
-        error, now = products * growth * (1 + growth), (products @ ramps.shares).sum()
-        left = min(1 - length - length**2 * (error @ ramps.shares).sum() / now, 1.0)
-        aim = (left**3 * now / (2 * ramps.shares.sum()) + error) / room
+        aim = self._aim(newton(excess)[2]) / room
         step, rise, growth = newton(excess + aim[0] - aim[1])
         markup = aim / price - 1 - growth
         length = 0.99 / max(-growth.min(), -markup.min(), 0.99)
         room *= 1 + length * growth
         price *= 1 + length * markup
-        self.x, self.t = self.x + length * step, self.t + length * rise
+        self.t += length * rise
+        self.x = self.x + length * step
         return matrix
 
 

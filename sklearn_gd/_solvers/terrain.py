@@ -107,10 +107,10 @@ class Terrain:
                 mass * share, powers * share, self.centre, *self._for_diagonal
             )
 
-        key = every, exact, basis is None
+        rate = 1.0 if exact else self.costs.sample_rate(kind, every, passes)
+        key = every, exact, basis is None, rate == 1
         matrix = self._shared.get(key)
         if matrix is None:
-            rate = 1.0 if exact else self.costs.sample_rate(kind, every, passes)
             if self.summary and not exact:
                 blocks = self.summary.curvature[None].copy()
             else:
@@ -191,6 +191,8 @@ class Terrain:
         # The same sample would repeat its errors, and the steps could swing to and fro.
         self._phase = (self._phase + 0.618) % 1
         row_effort = rate * self.costs.row[kind] * data.n_rows / (data.size + 8 * data.n_rows)
+        if self.costs.sparse_matrix and basis is None:
+            row_effort = min(row_effort, 800.0)  # Each further piece would fill a dense matrix.
         (sums,) = data.total(
             gram.gram_sums, probe, plan, every=every, seed=self.seed, effort=1 + row_effort / 8,
             result_size=size * (size // 2 if coupled else self.width),
