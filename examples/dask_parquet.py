@@ -15,7 +15,7 @@ if __name__ == "__main__":
         for part, start in enumerate(range(0, len(table), 50_000)):
             table[start : start + 50_000].to_parquet(f"{folder}/{part}.parquet")
 
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
             flights = dd.read_parquet(folder)
             features, target = flights.drop(columns="late"), flights["late"]
