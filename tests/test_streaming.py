@@ -325,3 +325,12 @@ def test_predict_sees_the_old_model_or_the_new_one():
     assert len(answers) == 3000
     assert set(seen) <= set(answers)
     assert np.isfinite(flat(model)).all()
+
+
+def test_a_stream_carries_on_from_a_hinge_fit():
+    X, y = real_data.table("email")
+    first, *rest = np.split(np.random.default_rng(0).permutation(len(y)), range(2000, len(y), 50))
+    model = C("hinge").fit(X[first], y[first])
+    for rows in rest:
+        model.partial_fit(X[rows], y[rows])
+    assert gap(model, X, y) <= 0.01

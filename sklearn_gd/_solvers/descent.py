@@ -131,6 +131,8 @@ class Descent:
     def final_curvature(self) -> Diagonal | Matrix:
         """The latest curvature in plain coordinates, for a stream to carry on from."""
         if self._unwhitened is None:
+            if self.kind == FULL:  # Another method finished; round the kink as steps would have.
+                self.shape[SMOOTHING] /= 256
             self._refresh()
         return self._unwhitened or self.curvature
 
