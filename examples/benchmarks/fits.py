@@ -122,9 +122,9 @@ def losses(quick):
     """Scaled columns, without which most of these peers never arrive."""
     R, C = GDLinearRegressor, GDLinearClassifier
     X, y = real_data.table("concrete" if quick else "diamonds")
-    prices = scale(X), y / y.std()
+    prices = "regression table", scale(X), y / y.std()
     X, y = real_data.table("credit" if quick else "tv16")
-    votes = scale(X), y
+    votes = "binary table", scale(X), y
     ridge = "huber", "epsilon_insensitive", "squared_epsilon_insensitive", "poisson", "gamma"
     cases = [
         *((R(loss, alpha=1e-4), prices) for loss in ridge),
@@ -139,24 +139,22 @@ def losses(quick):
         (C(penalty="l1", alpha=1e-3), votes),
         (C(penalty="elasticnet", alpha=1e-3), votes),
     ]
-    names = {id(prices[0]): "regression table", id(votes[0]): "binary table"}
     if not quick:
         for ours, name in (C("hinge"), "lending_club"), (R("quantile"), "ames"):
             X, y = real_data.table(name)
-            cases.append((ours, (X := scale(X), y)))
-            names[id(X)] = name
-        X, y = real_data.imdb()
-        cases += [(C(loss), (X, y)) for loss in ("hinge", "squared_hinge")]
-        cases += [(C(penalty="l1"), (X, y)), (R(penalty="l1", alpha=1e-4), (X, 1.0 * y))]
-    for ours, (X, y) in cases:
+            cases.append((ours, (name, scale(X), y)))
+        name, X, y = reviews = "IMDB tf-idf", *real_data.imdb()
+        cases += [(C(loss), reviews) for loss in ("hinge", "squared_hinge")]
+        cases += [(C(penalty="l1"), reviews), (R(penalty="l1", alpha=1e-4), (name, X, 1.0 * y))]
+    for ours, (name, X, y) in cases:
         penalty = (
             "positive" if getattr(ours, "positive", False) else ours.penalty * bool(ours.alpha)
         )
-        case = ", ".join(filter(None, [ours.loss, penalty, names.get(id(X), "IMDB tf-idf")]))
+        case = ", ".join(filter(None, [ours.loss, penalty, name]))
         gap = 1e-3 if ours.loss in ("hinge", "quantile", "epsilon_insensitive") else 1e-4
         yield race("Losses and penalties", case, ours, peers.for_loss(ours, X), X, y, 2, gap, 10)
     ours, theirs = (model.set_params(loss="perceptron") for model in _same_update(False, 1.0))
-    times = fit_times([ours, theirs], *votes)
+    times = fit_times([ours, theirs], *votes[1:])
     yield Row(
         "Losses and penalties",
         "perceptron, 5 epochs, binary table",

@@ -79,6 +79,13 @@ class Block:
             return self.weights[rows]
         return np.ones(len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows))
 
+    def targets_of(self, rows: slice, columns: Array) -> Array:
+        """The targets of some rows for consecutive outputs; +1 or -1 for a class."""
+        y = self.y[rows]
+        if self.labelled:
+            return np.where(y == columns, 1.0, -1.0)
+        return y[:, columns[0] : columns[-1] + 1]
+
     @functools.cached_property
     def tile(self) -> int:
         """Rows per tile: few enough to stay in cache from the scores to the gradient."""

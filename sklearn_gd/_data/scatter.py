@@ -38,8 +38,7 @@ class Scatter:
 def scatter_sums(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
     """The `Scatter` of some rows, with the targets of some outputs."""
     d, part = block.n_features, slice(tiles.start, tiles.stop)
-    weights, y = block.weights[part], block.y[part]
-    targets = np.where(y == columns, 1.0, -1.0) if block.labelled else y
+    weights, targets = block.weights[part], block.targets_of(part, columns)
     # Sums about the heaviest row lose few digits, and leave a constant column exactly zero.
     anchor = int(weights.argmax()) if len(weights) else 0
     row = block.take(slice(tiles.start + anchor, tiles.start + anchor + 1)).dense()[0]

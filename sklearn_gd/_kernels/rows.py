@@ -266,8 +266,7 @@ def _prefetch_lanes(X: Rows, start: int, stop: int, array: Array) -> None:
     k = array.shape[1]
     for p in range(start + unsigned(24), min(stop + unsigned(24), unsigned(X[2][-1]))):
         first = np.int64(X[1][p]) * k
-        prefetch_span(array, first, first + k)
-        prefetch(array, first + k - 1)
+        _prefetch_range(array, first, first + k)
 
 
 def _sparse_scores(

@@ -4,8 +4,6 @@ All arrays here are in centred coordinates, with one row per output of a group a
 the intercept last.
 """
 
-import math
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -41,7 +39,7 @@ class Diagonal:
 
     def __init__(
         self, mass: Array, spread: Array, offset: Array | None, variance: Array, l2: float,
-        fit_intercept: bool, rank: float = math.inf,
+        fit_intercept: bool, rank: float,
     ) -> None:  # fmt: skip
         self.mass, self.spread = mass, spread
         self.offset = np.empty((0, 0)) if offset is None else np.ascontiguousarray(offset)

@@ -46,13 +46,13 @@ def patience(descent: Descent) -> int:
 class _Ramps:
     """J, but for its L2 term, as the sum of share * max(u t - width u^2 / 2) over limited u.
 
-    Each t is linear in the weights. A row has one or two ramps. With L1 or `positive`,
-    each weight has one too; those come last.
+    Each t is linear in the weights, and the iterate moves it along with them. A row has one
+    or two ramps. With L1 or `positive`, each weight has one too; those come last.
     """
 
-    def __init__(self, terrain: Terrain, column: int, score: float) -> None:
+    def __init__(self, terrain: Terrain, columns: Array, score: float) -> None:
         self.terrain, settings, block = terrain, terrain.settings, terrain.block
-        y = np.where(block.y[:, 0] == column, 1.0, -1.0) if block.labelled else block.y[:, column]
+        y = block.targets_of(slice(None), columns)[:, 0]
         margin, above, below, width = settings.loss.shape
         if settings.loss.evaluate is margin_ramp:
             sign, t, limits = -y[None], margin - score * y, [[0.0], [above]]
@@ -70,7 +70,7 @@ class _Ramps:
         lower = -wall if settings.positive else -upper
         share, count = 1 / terrain.objective.targets[1], len(wall)
         self._gain, self._first_weight = (upper - lower) / share, len(t)
-        self.start = np.append(t, np.zeros(count))
+        self.t = np.append(t, np.zeros(count))
         self.shares = np.append(np.tile(shares, len(sign)), np.full(count, share))
         self.width = np.repeat([width, 0.0], [len(t), count]) if width else 0.0
         self.limits = np.hstack([np.repeat(limits, len(y), 1), [lower, upper] / (upper - lower)])
@@ -113,9 +113,9 @@ class _Iterate:
     """
 
     def __init__(self, ramps: _Ramps, x: Array) -> None:
-        self.ramps, self.x, self.t = ramps, x, ramps.start  # Overwritten, to save memory.
+        self.ramps, self.x = ramps, x
         self.room = np.tile((ramps.limits[1] - ramps.limits[0]) / 2, (2, 1))
-        excess = self.t - ramps.width * self.u
+        excess = ramps.t - ramps.width * self.u
         self._scale = np.abs(excess) @ ramps.shares / ramps.shares.sum()
         self.price = np.maximum(-_SIDES * excess, 0.0) + self._scale
 
@@ -127,13 +127,13 @@ class _Iterate:
         """What these slopes make of J. If their gradient is zero, no J is lower."""
         ramps, u = self.ramps, self.u
         ridge = 0.5 * np.vdot(ramps.terrain.l2 * self.x, self.x)
-        return float(ridge + ramps.shares @ (u * (self.t - 0.5 * ramps.width * u)))
+        return float(ridge + ramps.shares @ (u * (ramps.t - 0.5 * ramps.width * u)))
 
     def model(self) -> Array:
         """In the limit, either a ramp's t is zero or its slope has no room."""
         if not self.ramps.terrain.constrained:
             return self.x
-        return self.ramps.zeroed(self.x, np.abs(self.t) < self._scale * self.room.min(axis=0))
+        return self.ramps.zeroed(self.x, np.abs(self.ramps.t) < self._scale * self.room.min(axis=0))
 
     def _aim(self, growth: Array) -> Array:
         """What room * price should become, given the growth of `room` on the way to zero.
@@ -149,7 +149,7 @@ class _Iterate:
     def advance(self) -> Matrix:
         """Take a step; return the matrix that it used."""
         ramps, room, price = self.ramps, self.room, self.price
-        excess = self.t - ramps.width * self.u
+        excess = ramps.t - ramps.width * self.u
         give = 1 / (ramps.width + price[0] / room[0] + price[1] / room[1])
         matrix = ramps.curvature(give)
 
@@ -166,7 +166,7 @@ class _Iterate:
         length = 0.99 / max(-growth.min(), -markup.min(), 0.99)
         room *= 1 + length * growth
         price *= 1 + length * markup
-        self.t += length * rise
+        ramps.t += length * rise
         self.x = self.x + length * step
         return matrix
 
@@ -174,7 +174,7 @@ class _Iterate:
 def approach(descent: Descent) -> Run:
     """Interior steps from the intercept-only model. They give up if rounding defeats them."""
     terrain, origin = descent.terrain, descent.baseline
-    ramps = _Ramps(terrain, descent.columns[0], origin[0, -1])
+    ramps = _Ramps(terrain, descent.columns, origin[0, -1])
     iterate, first = _Iterate(ramps, origin), None
     yield from descent.offer(descent.x)
     for _ in range(_MAX_STEPS):
