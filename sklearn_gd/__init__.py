@@ -1,8 +1,8 @@
 """Gradient-descent linear models for scikit-learn."""
 
-from ._classifier import GDLinearClassifier
-from ._exceptions import DivergenceError
-from ._regressor import GDLinearRegressor
+from ._estimators.classifier import GDLinearClassifier
+from ._estimators.regressor import GDLinearRegressor
+from ._problem.exceptions import DivergenceError
 from .display import DescentPathDisplay, LossCurveDisplay
 from .pipeline import StreamingPipeline
 

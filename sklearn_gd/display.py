@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from . import _fitting
-from ._base import BaseGD
+from ._estimators import fitting
+from ._estimators.base import BaseGD
+from ._estimators.validation import inputs
 from ._kernels.compiler import Array
-from ._objective import Objective, Outputs
-from ._validation import inputs
+from ._problem.objective import Objective, Outputs
 
 
 def _axes(ax: Any) -> Any:
@@ -237,7 +237,7 @@ class DescentPathDisplay:
             X = estimator[:-1].transform(X)
         inputs.require_names(model, X, getattr(model, "feature_names_in_", None))
         settings, start = model._settings(streaming=False), model._state["path_start"]
-        encoding, data = _fitting.load(model, settings, X, y, sample_weight)
+        encoding, data = fitting.load(model, settings, X, y, sample_weight)
         objective = Objective(
             data, settings, Outputs.of(settings, encoding.n_columns, encoding.labelled)
         )

@@ -7,7 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from ._base import BaseGD
+from ._estimators.base import BaseGD
 
 
 def _learns(name: str, step: Any) -> bool:

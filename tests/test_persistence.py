@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from support import C, R, base_data, flat, stream
 
-from sklearn_gd._state import FORMAT
+from sklearn_gd._estimators.state import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .._threads import thread_map
 from .block import Block
+from .threads import thread_map
 
 # A task maps (block, first rows of tiles, *arguments) to a tuple of sums.
 Task = Callable[..., tuple[Any, ...]]

@@ -9,9 +9,9 @@ import numpy as np
 from .._kernels import passes
 from .._kernels.compiler import Array, Function
 from .._kernels.losses import squared
-from .._threads import thread_map
 from .block import NO_MATRIX, NO_STACK, Block, dense_layout
 from .dataset import split_rows
+from .threads import thread_map
 
 
 class Probe:

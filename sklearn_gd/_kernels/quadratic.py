@@ -9,16 +9,7 @@ import math
 
 import numpy as np
 
-from .compiler import (
-    Array,
-    Function,
-    Matrix,
-    OutVector,
-    Vector,
-    helper,
-    inline,
-    kernel,
-)
+from .compiler import Array, Function, Matrix, OutVector, Vector, helper, inline, kernel
 from .lapack import factorise, substitute
 from .rows import Columns, column
 from .scratch import carve

@@ -1,0 +1,1 @@
+"""The automatic fit, which chooses its own steps and certifies the result."""

@@ -1,0 +1,1 @@
+"""The textbook update, with exactly the settings given."""

@@ -1,0 +1,1 @@
+"""The estimators: from what users pass to fitted attributes."""

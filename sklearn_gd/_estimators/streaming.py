@@ -1,0 +1,123 @@
+"""The skeleton of `partial_fit`: one chunk in, new fitted attributes out."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._classic import stream as classic_stream
+from .._data import Block, InMemory
+from .._kernels.compiler import Array
+from .._online import growth
+from .._online import stream as online
+from .._problem.objective import NotFiniteError, Outputs
+from .._problem.settings import Settings
+from . import curve as curves
+from .encodings import Encoding, LabelEncoding
+from .state import new_state, trained_with
+from .validation import inputs
+
+if TYPE_CHECKING:
+    from .base import BaseGD
+
+
+class Plan(NamedTuple):
+    """What follows from the parameters. The estimator keeps it until one of them is set."""
+
+    encoding: Encoding
+    stream: online.Stream | classic_stream.Stream
+
+    @classmethod
+    def of(cls, settings: Settings, encoding: Encoding) -> "Plan":
+        outputs = Outputs.of(settings, encoding.n_columns, encoding.labelled)
+        solver = online.Stream if settings.automatic else classic_stream.Stream
+        return cls(encoding, solver(settings, outputs))
+
+
+def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
+    """Learn from a chunk; the estimator changes in the last step only."""
+    own = estimator.__dict__
+    state, plan = own.get("_state"), own.get("_plan")
+    settings = plan.stream.settings if plan else estimator._settings(streaming=True)
+    if state is None:
+        names = inputs.feature_names(estimator, X).get("feature_names_in_")
+        X, y, weights = inputs.as_parts("X", X, y, sample_weight, 1)
+        plan = _first_plan(estimator, settings, y, classes)
+        model, memory = np.zeros((len(plan.stream.outputs.columns), X.shape[1] + 1)), None
+    else:
+        names = own.get("feature_names_in_")
+        inputs.require_names(estimator, X, names)
+        X, y, weights = inputs.as_parts("X", X, y, sample_weight, 0)
+        inputs.require_width(type(estimator).__name__, X.shape[1], own["n_features_in_"])
+        plan = plan or _resumed_plan(estimator, settings, state)
+        if not len(y):
+            return
+        # The public weights are the truth, so that users may edit them between calls.
+        model = np.empty((len(plan.stream.outputs.columns), X.shape[1] + 1))
+        model[:, :-1], model[:, -1], memory = own["coef_"], own["intercept_"], state["memory"]
+
+    encoding, block = plan.encoding.chunk(settings, X, y, weights, classes)
+    weight = block.total_weight()
+    if len(block.weights) and not block.weights.all():
+        block = _rows_with_weight(block, names, first=state is None)
+        if not weight:
+            return
+    if encoding.n_columns != plan.encoding.n_columns:
+        assert isinstance(plan.encoding, LabelEncoding) and isinstance(encoding, LabelEncoding)
+        assert memory is not None
+        old, plan = plan.encoding.positions(encoding), Plan.of(settings, encoding)
+        model, memory = growth.grow(model, memory, old, plan.stream.outputs, settings.fit_intercept)
+    elif encoding is not plan.encoding:
+        plan = Plan(encoding, plan.stream)
+    try:
+        model, memory, loss = plan.stream.update(block, model, memory, estimator._seed)
+    except NotFiniteError:
+        inputs.refuse_overflow(InMemory(block, settings.n_jobs), names)
+
+    curve = state.get("curve", curves.EMPTY) if state else curves.EMPTY
+    routine = plan is own.get("_plan")
+    fitted = encoding.attributes(model)
+    fitted["n_iter_"] = own.get("n_iter_", 0) + 1
+    fitted["_state"] = state = own["_state"].copy() if routine else new_state(settings, encoding)
+    state["memory"], state["curve"] = memory, curves.extended(curve, loss, weight, block.n_rows)
+    if routine:
+        own.update(fitted)
+        return
+    fitted["optimizer_"] = "online-newton" if settings.automatic else settings.optimizer
+    if names is not None:
+        fitted["feature_names_in_"] = names
+    estimator._adopt({**fitted, "n_features_in_": X.shape[1], "converged_": False, "_plan": plan})
+
+
+def _rows_with_weight(block: Block, names: Array | None, first: bool) -> Block:
+    inputs.refuse_not_finite(InMemory(block, 1), names)
+    if first and not block.weights.any():
+        raise ValueError(
+            "Every sample weight in the first chunk is zero: there is nothing to learn."
+        )
+    return block.take(np.flatnonzero(block.weights))
+
+
+def _first_plan(estimator: "BaseGD", settings: Settings, y: Array, classes: Any) -> Plan:
+    kind = estimator._encoding_type
+    # Zero weights, because the chunk is counted when it is learned.
+    encoding = kind.of(settings, [kind.survey(settings, None, y, np.zeros(len(y)))], classes)
+    if classes is not None:
+        encoding.require_complete(settings)
+    return Plan.of(settings, encoding)
+
+
+def _resumed_plan(estimator: "BaseGD", settings: Settings, state: dict[str, Any]) -> Plan:
+    """The plan for a fitted model, if its parameters still allow it to go on."""
+    for name, value in trained_with(settings).items():
+        if value != state["trained_with"][name]:
+            raise ValueError(
+                f"partial_fit cannot go on with {name}={value!r}: the model so far was trained "
+                f"with {name}={state['trained_with'][name]!r}. Call fit, or start from a clone."
+            )
+    if settings.automatic and state["memory"]["method"] == "classic":
+        raise ValueError(
+            "partial_fit cannot change from the classic mode to the automatic one, which needs "
+            "the curvature of the rows already seen. Keep eta or optimizer set, call fit, or "
+            "start from a clone."
+        )
+    return Plan.of(settings, estimator._encoding_type(**state["encoding"]))

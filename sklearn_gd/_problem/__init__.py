@@ -1,0 +1,1 @@
+"""What every solver shares: the settings, the objective and the record of a fit."""

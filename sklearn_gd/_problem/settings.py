@@ -1,0 +1,53 @@
+"""An estimator's parameters after validation, in the terms that solvers use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._kernels.losses import Loss
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Fields named as parameters mean the same; the others are derived from them."""
+
+    loss_name: str
+    loss: Loss
+    # The value of `loss.parameter`.
+    loss_parameter: float | None
+    # The factors on |W|_1 and on |W|^2 / 2.
+    l1: float
+    l2: float
+    positive: bool
+    fit_intercept: bool
+    class_weight: Any
+
+    automatic: bool
+    solver: str
+    optimizer: str
+    momentum: float
+    # None asks for a stable rate.
+    eta: float | None
+    learning_rate: str | Callable[[int], float]
+    # Zero unless the schedule is "invscaling".
+    power_t: float
+    batch_size: int
+    # Averaging starts with this row, counted from 1; zero turns it off.
+    average: int
+    shuffle: bool
+    half_life: float | None
+
+    max_iter: int
+    tol: float | None
+    atol: float
+    n_iter_no_change: int
+    early_stopping: bool
+    validation_fraction: float
+    record_path: bool
+    verbose: int
+    n_jobs: int | None
+
+    @property
+    def constrained(self) -> bool:
+        """Whether some weights may come to rest at exactly zero."""
+        return self.l1 > 0 or self.positive
