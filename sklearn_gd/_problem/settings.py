@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._kernels.compiler import Array
 from .._kernels.losses import Loss
 
 
@@ -15,9 +16,11 @@ class Settings:
     loss: Loss
     # The value of `loss.parameter`.
     loss_parameter: float | None
-    # The factors on |W|_1 and on |W|^2 / 2.
+    # The factors on |V|_1 and on |V|^2 / 2, where V = penalty_scale * W.
     l1: float
     l2: float
+    # None stands for ones.
+    penalty_scale: Array | None
     positive: bool
     fit_intercept: bool
     class_weight: Any

@@ -122,6 +122,7 @@ def read_settings(
         loss_parameter=_plain(params.get(table[params["loss"]].parameter or "")),
         l1=alpha * l1_ratio,
         l2=alpha * (1 - l1_ratio),
+        penalty_scale=None,
         positive=bool(params.get("positive")),
         class_weight=params.get("class_weight"),
         automatic=automatic,
