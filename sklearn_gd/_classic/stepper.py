@@ -8,9 +8,9 @@ import numpy as np
 from .._data import Block
 from .._data.block import NO_STACK, aligned_zeros
 from .._kernels import updates
+from .._kernels.backend.simd import LANES, whole_vectors
 from .._kernels.compiler import Array
 from .._kernels.epochs import epoch_scratch, run_epochs
-from .._kernels.simd import LANES, whole_vectors
 from .._problem.objective import Objective, Outputs
 from .._problem.settings import Settings
 

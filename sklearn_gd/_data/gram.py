@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from .._kernels import passes, products
+from .._kernels.backend.simd import whole_vectors
 from .._kernels.compiler import Array
-from .._kernels.simd import whole_vectors
 from .block import NO_MATRIX, Block, aligned_zeros
 from .tasks import Probe, squared_norms
 

@@ -7,8 +7,8 @@ come before them. It is small enough to stay in the cache.
 from typing import Any
 
 import numpy as np
-from numba import types
 
+from .backend.simd import count_ones
 from .compiler import (
     Array,
     Function,
@@ -18,20 +18,10 @@ from .compiler import (
     OutStack,
     Rows,
     Stack,
-    compiled_as,
     inline,
     kernel,
 )
 from .rows import unsigned
-
-
-def _popcount(context: Any, builder: Any, kinds: Any, word: Any) -> Any:
-    return builder.ctpop(word)
-
-
-@compiled_as(types.int64, _popcount)
-def _ones(word: int) -> int:
-    return int(np.bitwise_count(np.int64(word).view(np.uint64)))
 
 
 @inline
@@ -44,7 +34,7 @@ def _add(bits: Array, members: Array) -> None:
 @inline
 def _position(bits: Array, before: Array, j: Any) -> int:
     word = unsigned(j >> 6)
-    return before[word] + _ones(bits[word] & ~(np.int64(-1) << (j & 63)))
+    return before[word] + count_ones(bits[word] & ~(np.int64(-1) << (j & 63)))
 
 
 @kernel
@@ -56,7 +46,7 @@ def unite_columns() -> Function:
         count = 0
         for word in range(len(bits)):
             before[word] = count
-            count += _ones(bits[word])
+            count += count_ones(bits[word])
         return count
 
     return run
@@ -76,8 +66,8 @@ def renumber_columns() -> Function:
             indices[p] = _position(bits, before, np.int64(X[1][p]))
         for word in range(len(bits)):
             rest = bits[word]
-            for place in range(before[word], before[word] + _ones(rest)):
-                members[unsigned(place)] = 64 * word + _ones((rest & -rest) - 1)
+            for place in range(before[word], before[word] + count_ones(rest)):
+                members[unsigned(place)] = 64 * word + count_ones((rest & -rest) - 1)
                 rest &= rest - 1
         for c in range(len(old)):
             source = unsigned(0)

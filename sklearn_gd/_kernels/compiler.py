@@ -1,117 +1,42 @@
-"""Turns annotated Python functions into cached, GIL-free machine code."""
+"""What it takes to write a kernel: decorators, and annotations for its arguments."""
 
-import contextlib
-import functools
-import hashlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from .backend.arguments import (
+    Array,
+    Flag,
+    Indices,
+    Int,
+    Matrix,
+    OutIndices,
+    OutMatrix,
+    OutShortIndices,
+    OutStack,
+    OutVector,
+    Real,
+    Rows,
+    Stack,
+    Vector,
+)
+from .backend.jit import Function, by_layout, helper, inline, inline_in_order, kernel
 
-import numba
-from numba import types
-from numba.extending import lower_builtin, register_jitable, type_callable
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
-Function = Callable[..., Any]
-F = TypeVar("F", bound=Function)
-
-# Full fastmath would let LLVM assume away the NaNs that reveal bad input.
-OPTIONS: Any = {
-    "fastmath": {"reassoc", "contract", "nsz"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,  # Unused, and as slow to compile as the function itself.
-    "_nrt": False,  # No allocation and no reference counting: see scratch.py.
-}
-INLINE_OPTIONS: Any = {**OPTIONS, "forceinline": True}
-
-# Numba notices edits to a kernel's own file only, not to the helpers that it calls.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in _SOURCES)).hexdigest()[:12]
-
-
-def _read_only(dtype: Any, ndim: int, order: Any = "C") -> Any:
-    """The array type that accepts both writable and read-only arguments."""
-    return types.Array(dtype, ndim, order, readonly=True)
-
-
-Int = Annotated[int, types.int64]
-Real = Annotated[float, types.float64]
-Flag = Annotated[bool, types.boolean]
-Indices = Annotated[Array, _read_only(types.int64, 1)]
-Vector = Annotated[Array, _read_only(types.float64, 1)]
-Matrix = Annotated[Array, _read_only(types.float64, 2)]
-Stack = Annotated[Array, _read_only(types.float64, 3)]
-OutIndices = Annotated[Array, types.int64[::1]]
-OutShortIndices = Annotated[Array, types.int32[::1]]
-OutVector = Annotated[Array, types.float64[::1]]
-OutMatrix = Annotated[Array, types.float64[:, ::1]]
-OutStack = Annotated[Array, types.float64[:, :, ::1]]
-# A dense array, or the (data, indices, indptr) of a CSR matrix: the layout decides.
-Rows = Annotated[Any, None]
-
-
-def _rows_type(layout: str) -> Any:
-    """Translate a layout such as "C_float64" or "csr_float32_uint32"."""
-    order, *dtypes = layout.split("_")
-    values, *index = (getattr(types, name) for name in dtypes)
-    if order == "csr":
-        return types.Tuple([_read_only(dtype, 1) for dtype in (values, *index, *index)])
-    return _read_only(values, 2, order)
-
-
-def helper(function: F) -> F:
-    """Make a function callable from kernels. It stays callable from Python."""
-    return register_jitable(**OPTIONS)(function)
-
-
-def inline(function: F) -> F:
-    """Like `helper`, but always merged into the caller, so loops can vectorise."""
-    return register_jitable(**INLINE_OPTIONS)(function)
-
-
-def compiled_as(result: Any, generate: Function) -> Callable[[Function], Function]:
-    """In kernels, replace a function by ``generate(context, builder, kinds, *values)``."""
-
-    def register(twin: Function) -> Function:
-        @type_callable(twin)
-        def signature(typing_context: Any) -> Function:
-            return functools.wraps(twin)(lambda *kinds: result(*map(types.unliteral, kinds)))
-
-        @lower_builtin(twin, types.VarArg(types.Any))
-        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            emitted = generate(context, builder, signature.args, *values)
-            return context.get_dummy_value() if emitted is None else emitted
-
-        return twin
-
-    return register
-
-
-def kernel(factory: Function) -> Function:
-    """Compile what ``factory(*variant)`` returns, once per variant, on first use.
-
-    The result is called as ``name(layout, *variant)(*arguments)``, with an empty
-    layout for a kernel that takes no `Rows`. Argument types come from annotations.
-    """
-
-    @functools.cache
-    def specialise(layout: str = "", *variant: Any) -> Function:
-        function = factory(*variant)
-        signature = tuple(
-            get_args(annotation)[1] or _rows_type(layout)
-            for name, annotation in function.__annotations__.items()
-            if name != "return"
-        )
-        # One cache file per variant: processes that share an index file race on it.
-        words = [str(getattr(part, "__name__", part)) for part in variant]
-        function.__qualname__ = "_".join([factory.__name__, layout, *words, _DIGEST])
-        compiled: Any = numba.njit(nogil=True, **OPTIONS)(function)
-        if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-            with contextlib.suppress(RuntimeError):  # No folder is writable.
-                compiled.enable_caching()
-            compiled.compile(signature)
-            compiled.disable_compile()
-        return compiled
-
-    return specialise
+__all__ = [
+    "Array",
+    "Flag",
+    "Function",
+    "Indices",
+    "Int",
+    "Matrix",
+    "OutIndices",
+    "OutMatrix",
+    "OutShortIndices",
+    "OutStack",
+    "OutVector",
+    "Real",
+    "Rows",
+    "Stack",
+    "Vector",
+    "by_layout",
+    "helper",
+    "inline",
+    "inline_in_order",
+    "kernel",
+]

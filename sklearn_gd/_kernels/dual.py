@@ -1,5 +1,7 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang, 2013) for the ramp losses."""
 
+from .backend.scratch import carve
+from .backend.simd import prefetch
 from .compiler import (
     Flag,
     Function,
@@ -16,8 +18,6 @@ from .compiler import (
 from .epochs import LOOKAHEAD, shuffle
 from .losses import SMOOTHING
 from .rows import axpy, dot, prefetch_row, target
-from .scratch import carve
-from .simd import prefetch
 
 # The columns of `duals`, which has a row for each row of X. The weights are minus the
 # sum of PULL * SLOPE * x. CONJUGATE is the loss's convex conjugate at SLOPE, and REACH

@@ -3,12 +3,8 @@
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
-from .compiler import INLINE_OPTIONS
-
-# Reassociation would cancel the terms that carry the low bits.
-_exact = register_jitable(**{**INLINE_OPTIONS, "fastmath": {"contract"}})
+from .compiler import inline_in_order
 
 _LN2 = math.log(2)
 _LN2_HIGH = math.floor(_LN2 * 2**32) / 2**32
@@ -16,7 +12,7 @@ _LN2_LOW = 1.9082149292705877e-10
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-@_exact
+@inline_in_order
 def exp(x: float) -> float:
     """e^x to a few ulps; 0 below -708 and infinity above 709."""
     bounded = -708.0 if x < -708.0 else (709.0 if x > 709.0 else x)
@@ -35,7 +31,7 @@ def exp(x: float) -> float:
     return 0.0 if x < -708.0 else (math.inf if x > 709.0 else value)
 
 
-@_exact
+@inline_in_order
 def log(x: float) -> float:
     """ln(x) to a few ulps, for a positive normal x; about -709 at zero."""
     bits = np.float64(x).view(np.int64)
@@ -49,7 +45,7 @@ def log(x: float) -> float:
     return power * _LN2 + 2 * (s + s * t * (low + t2 * t2 * high))
 
 
-@_exact
+@inline_in_order
 def log1p(x: float) -> float:
     """ln(1 + x) for x in [0, 1], accurate for tiny x."""
     rounded = 1 + x

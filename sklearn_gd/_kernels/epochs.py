@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from .backend.scratch import carve
+from .backend.simd import LANES, prefetch
 from .compiler import (
     Array,
     Flag,
@@ -19,8 +21,6 @@ from .compiler import (
     kernel,
 )
 from .rows import axpy, by_layout, dot, entry, prefetch_row, span, target, unsigned
-from .scratch import carve
-from .simd import LANES, prefetch
 from .sweep import sweep, sweep_flipped
 from .updates import (
     BATCH,

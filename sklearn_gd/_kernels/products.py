@@ -5,6 +5,7 @@ The rows are *extended*: X[rows[r]] - centre, then 1 for the intercept, then ext
 
 import numpy as np
 
+from .backend.simd import LANES, fma, load, splat, store
 from .compiler import (
     Array,
     Flag,
@@ -18,7 +19,6 @@ from .compiler import (
     kernel,
 )
 from .rows import centre_rows, prefetch_rows, unsigned
-from .simd import LANES, fma, load, splat, store
 
 # Rows at a time: two copies of them should stay in the fastest cache.
 TILE = 64

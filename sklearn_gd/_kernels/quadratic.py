@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
+from .backend.lapack import factorise, substitute
+from .backend.scratch import carve
 from .compiler import Array, Function, Matrix, OutVector, Vector, helper, inline, kernel
-from .lapack import factorise, substitute
 from .rows import Columns, column
-from .scratch import carve
 
 
 def solver_scratch(n: int) -> int:

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from .compiler import INLINE_OPTIONS, Array, Function, Rows, helper, inline
-from .simd import LANES, fma, load, prefetch, prefetch_span, splat, store, total
+from .backend.simd import LANES, fma, load, prefetch, prefetch_span, splat, store, total
+from .compiler import Array, Rows, by_layout, helper, inline
 
 # Signed indices make Numba test for negative ones, which stops vectorisation.
 unsigned: Any = np.uint64
@@ -20,21 +18,6 @@ def column(columns: Columns, p: int) -> int:
     if columns is None:
         return unsigned(p)
     return unsigned(columns[p])
-
-
-def by_layout(dense: Function, sparse: Function, fortran: Function | None = None) -> Function:
-    """One function that picks its body, at compile time, by its first argument."""
-
-    def dispatch(X: Rows, *args: Any) -> Any:
-        return (sparse if isinstance(X, tuple) else dense)(X, *args)
-
-    @overload(dispatch, strict=False, jit_options=INLINE_OPTIONS)
-    def select(X: Any, *args: Any) -> Function:
-        if not isinstance(X, types.Array):
-            return sparse
-        return fortran if fortran and X.layout == "F" else dense
-
-    return dispatch
 
 
 # span(X, i) bounds the positions of row i; entry(X, i, p) is the column and the value.

@@ -1,5 +1,6 @@
 """What the streaming kernels share: the scoring and the bookkeeping of a batch."""
 
+from .backend.scratch import carve
 from .compiler import (
     Array,
     Flag,
@@ -15,7 +16,6 @@ from .compiler import (
 )
 from .losses import SMOOTHING, TAIL, WIDTH
 from .rows import dot, target
-from .scratch import carve
 
 # The entries of `options`. DECAY is the factor on old weights for each new row.
 L1, L2, POSITIVE, INTERCEPT, DECAY = range(5)

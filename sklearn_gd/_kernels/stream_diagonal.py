@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .backend.scratch import carve
 from .compiler import (
     Array,
     Flag,
@@ -28,7 +29,6 @@ from .compiler import (
 )
 from .quadratic import soft_threshold
 from .rows import entry, span, unsigned
-from .scratch import carve
 from .stream import (
     COUNT,
     FITTED,

@@ -8,6 +8,8 @@ has one block for each output, or one block for all the outputs of a softmax.
 import functools
 import math
 
+from .backend.lapack import add_gram
+from .backend.scratch import carve, copy
 from .compiler import (
     Array,
     Flag,
@@ -23,10 +25,8 @@ from .compiler import (
     inline,
     kernel,
 )
-from .lapack import add_gram
 from .quadratic import solver_scratch
 from .rows import combine_rows, dot, inner_products, unsigned
-from .scratch import carve, copy
 from .stream import (
     COUNT,
     FITTED,

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .backend.simd import LANES, fma, load, prefetch, splat, store, total
 from .compiler import Array, Rows, inline
 from .rows import axpy, by_layout, dot, entry, prefetch_row, span, unsigned
-from .simd import LANES, fma, load, prefetch, splat, store, total
 
 _LAST, _CURRENT, _NEXT, _SOON, _LATER = range(5)
 

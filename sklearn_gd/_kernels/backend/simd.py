@@ -1,4 +1,4 @@
-"""Eight float64 numbers at a time, and prefetching.
+"""Eight float64 numbers at a time, prefetching, and counting bits.
 
 LLVM vectorises a plain loop in strides of up to 32 and finishes it one number at a
 time, which is all of a typical row. These operations mask the last stride instead.
@@ -14,7 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from .compiler import Array, compiled_as
+from .arguments import Array
+from .jit import compiled_as
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -124,6 +125,10 @@ def _total(context: Any, builder: Any, kinds: Any, value: Any) -> Any:
     return _call(builder, name, zero.type, zero, value, fastmath=("reassoc",))
 
 
+def _count_ones(context: Any, builder: Any, kinds: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
 @compiled_as(_vector, _load)
 def load(array: Array, i: int, j: int, count: int) -> Array:
     """Up to `count` numbers from array[i, j] on, then zeros. Indices are 64-bit."""
@@ -159,3 +164,8 @@ def prefetch(array: Array, offset: int) -> None:
 @compiled_as(types.void, _prefetch_span)
 def prefetch_span(array: Array, start: int, stop: int) -> None:
     """`prefetch` for each cache line between two 64-bit offsets."""
+
+
+@compiled_as(types.int64, _count_ones)
+def count_ones(word: int) -> int:
+    return int(np.bitwise_count(np.int64(word).view(np.uint64)))

@@ -11,7 +11,8 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from .compiler import Array, helper
+from .arguments import Array
+from .jit import helper
 from .scratch import carve
 
 

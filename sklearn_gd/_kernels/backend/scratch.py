@@ -8,7 +8,8 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from .compiler import Array, compiled_as, helper, inline
+from .arguments import Array
+from .jit import compiled_as, helper, inline
 
 
 def _view_type(spare: Any, shape: Any, size: Any) -> Any:
