@@ -1,6 +1,11 @@
 """Data and estimators that many tests share."""
 
+import os
 import pickle
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +24,7 @@ _MODES = {
     "classic-batch": {**_CLASSIC, "solver": "batch"},
 }
 MODES = pytest.mark.parametrize("mode", _MODES.values(), ids=_MODES)
+POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or limits")
 METHODS = pytest.mark.parametrize("method", ["fit", "partial_fit"])
 
 
@@ -61,3 +67,17 @@ def assert_refused(model, call, match, error=ValueError):
     with pytest.raises(error, match=match):
         call()
     assert pickle.dumps(model) == before
+
+
+def run(script, cwd=Path(__file__).parent, **variables):
+    """What a script prints in a new interpreter, with more environment variables."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)],
+        cwd=cwd,
+        text=True,
+        capture_output=True,
+        env={**os.environ, **{name: str(value) for name, value in variables.items()}},
+        timeout=400,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout

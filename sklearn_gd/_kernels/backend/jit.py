@@ -1,17 +1,17 @@
 """Turns annotated Python functions into cached, GIL-free machine code."""
 
-import contextlib
 import functools
-import hashlib
+import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import numba
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import lower_builtin, overload, register_jitable, type_callable
 
 from .arguments import Rows, rows_type
+from .cache import cache_for
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -25,9 +25,13 @@ OPTIONS: Any = {
 }
 INLINE_OPTIONS: Any = {**OPTIONS, "forceinline": True}
 
-# Numba notices edits to a kernel's own file only, not to the helpers that it calls.
-_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in _SOURCES)).hexdigest()[:12]
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def helper(function: F) -> F:
@@ -93,13 +97,12 @@ def kernel(factory: Function) -> Function:
             for name, annotation in function.__annotations__.items()
             if name != "return"
         )
-        # One cache file per variant: processes that share an index file race on it.
+        # Symbols are named after the function, and those of two variants must not clash.
         words = [str(getattr(part, "__name__", part)) for part in variant]
-        function.__qualname__ = "_".join([factory.__name__, layout, *words, _DIGEST])
+        function.__qualname__ = "_".join([factory.__name__, layout, *words])
         compiled: Any = numba.njit(nogil=True, **OPTIONS)(function)
         if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-            with contextlib.suppress(RuntimeError):  # No folder is writable.
-                compiled.enable_caching()
+            compiled._cache = cache_for(factory.__name__, (factory, layout, *variant))
             compiled.compile(signature)
             compiled.disable_compile()
         return compiled
