@@ -17,7 +17,7 @@ from .rows import Columns, column
 
 def solver_scratch(n: int) -> int:
     """The length of `spare` that a problem with n unknowns needs."""
-    return n * (n + 5) + 2
+    return n * (n + 5) + 3
 
 
 @inline

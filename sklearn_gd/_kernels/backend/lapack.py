@@ -1,7 +1,9 @@
 """SciPy's BLAS and LAPACK for kernels, linked by name so that they can be cached.
 
 Matrices are C-ordered, and symmetric ones use the lower triangle. Fortran takes every
-argument by reference, hence the small arrays.
+argument by reference, hence the small arrays. Each integer has 64 bits, as some builds of
+SciPy expect. The others read its first 32, which is the same on the little-endian
+processors that Numba supports.
 """
 
 from typing import Any
@@ -31,10 +33,10 @@ _UPPER, _PLAIN = ord("U"), ord("N")
 @helper
 def factorise(matrix: Array, spare: Array) -> bool:
     """Replace a matrix by its Cholesky factor; say whether that worked."""
-    numbers = carve(spare, (2,))[0].view(np.int32)
-    numbers[0], numbers[1] = _UPPER, len(matrix)
+    numbers = carve(spare, (3,))[0].view(np.int64)
+    numbers[0], numbers[1], numbers[2] = _UPPER, len(matrix), 0
     at = np.int64(numbers.ctypes.data)
-    _dpotrf(at, at + 4, matrix.ctypes.data, at + 4, at + 8)
+    _dpotrf(at, at + 8, matrix.ctypes.data, at + 8, at + 16)
     return numbers[2] == 0
 
 
@@ -56,12 +58,12 @@ def substitute(factor: Array, vector: Array) -> None:
 @helper
 def add_gram(sign: float, rows: Array, corner: int, n: int, out: Array, spare: Array) -> None:
     """Add sign * T' T to a diagonal block of `out`, where T is rows[:, corner:corner + n]."""
-    scratch, _ = carve(spare, (5,))
+    scratch, _ = carve(spare, (7,))
     scratch[0], scratch[1] = sign, 1.0
-    numbers = scratch[2:].view(np.int32)
+    numbers = scratch[2:].view(np.int64)
     numbers[0], numbers[1], numbers[2] = _UPPER, _PLAIN, n
     numbers[3], numbers[4] = len(rows), len(out)
     factors, at = np.int64(scratch.ctypes.data), np.int64(numbers.ctypes.data)
     source = np.int64(rows.ctypes.data) + 8 * corner
     block = np.int64(out.ctypes.data) + 8 * corner * (len(out) + 1)
-    _dsyrk(at, at + 4, at + 8, at + 12, factors, source, at + 16, factors + 8, block, at + 16)
+    _dsyrk(at, at + 8, at + 16, at + 24, factors, source, at + 32, factors + 8, block, at + 32)
