@@ -69,11 +69,8 @@ def test_frames_of_unknown_length_with_text_labels():
         model.score(local, table["label"], table["w"])
     )
     assert_refused(model, lambda: model.predict(rows[[*"bacde"]]), "same order")
-    assert_refused(
-        model,
-        lambda: model.fit(features, rows["label"].repartition(npartitions=3)),
-        "do not line up",
-    )
+    recut = rows["label"].repartition(npartitions=3)
+    assert model.score(features, recut) == pytest.approx(model.score(local, table["label"]))
 
 
 @BOTH
@@ -126,7 +123,7 @@ def test_bad_partitions_leave_the_model_as_it_was():
     assert_refused(
         model,
         lambda: model.fit(rows[targets > 0], targets[targets > 1]),
-        "partition .*inconsistent",
+        "do not line up",
     )
     X[1500, 2] = np.nan
     assert_refused(model, lambda: model.fit(*spread(X, y)), "NaN in column 2")

@@ -3,7 +3,6 @@
 Nothing is persisted, so data larger than memory is read again on each pass.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,63 +12,27 @@ import numpy as np
 
 from .block import Block
 from .dataset import Dataset, InMemory, Task, add_results
-from .source import is_dask
+from .partitions import MisalignedError, Partition, as_collection, blocks, paired, recut
 
 _FAN_IN = 8
-# A partition's X, y and weights, each a Delayed or None.
-Partition = tuple[Any, Any, Any]
 
 
-def _partitions(collection: Any) -> list[Any]:
-    """One Delayed for each block of whole rows."""
-    if not isinstance(collection, da.Array):
-        # A full optimisation would merge the partitions of X and of y differently.
-        return list(collection.simplify().to_delayed(optimize_graph=False))
-    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return list(whole_rows.to_delayed().ravel())
-
-
-def _lengths(collection: Any) -> tuple[float, ...]:
-    """The rows in each partition; NaN where that is unknown."""
-    if isinstance(collection, da.Array):
-        return collection.chunks[0]
-    return (math.nan,) * collection.simplify().npartitions
-
-
-def _beside(lengths: tuple[float, ...], values: Any, name: str) -> list[Any]:
-    """The partitions of y or of the weights, lined up with those of X."""
-    if values is None:
-        return [None] * len(lengths)
-    if not is_dask(values):
-        values = da.from_array(np.asarray(values), chunks=-1)
-    rows, own = sum(lengths), sum(_lengths(values))
-    if rows == own:
-        return _partitions(values.rechunk({0: lengths}))
-    if not math.isnan(rows + own):
-        raise ValueError(f"X and {name} do not line up: they have {rows} and {own} rows.")
-    if len(_lengths(values)) != len(lengths):
-        raise ValueError(
-            f"X and {name} do not line up: they have {len(lengths)} and {len(_lengths(values))} "
-            "partitions, of unknown lengths. Take both from one Dask DataFrame, or use "
-            "to_dask_array(lengths=True)."
-        )
-    return _partitions(values)
-
-
-def _require_table(X: Any) -> None:
+def _as_table(X: Any) -> Any:
+    X = as_collection(X)
     if X.ndim != 2:
         raise ValueError(
             f"Expected a 2D Dask array or a DataFrame for X. Got {X.ndim} dimension(s)."
         )
+    return X
 
 
 def _on_partitions(
     function: Callable[..., Any], partitions: Sequence[Partition], *shared: Any
 ) -> list[Any]:
-    """Delayed ``function(position, X, y, weights, *shared)``; `shared` is sent once."""
+    """Delayed ``function(position, partition, *shared)``; `shared` is sent once."""
     parcel = dask.delayed(_Parcel(shared), traverse=False)
     call = dask.delayed(_unpack)
-    return [call(function, parcel, i, *parts) for i, parts in enumerate(partitions)]
+    return [call(function, parcel, i, partition) for i, partition in enumerate(partitions)]
 
 
 class _Parcel:
@@ -84,15 +47,10 @@ def _unpack(function: Callable[..., Any], parcel: _Parcel, *own: Any) -> Any:
 
 
 def _survey(
-    position: int,
-    X: Any,
-    y: Any,
-    weights: Any,
-    check: Callable[..., Any],
-    function: Callable[..., Any],
+    position: int, members: tuple[Any, ...], check: Callable[..., Any], function: Callable[..., Any]
 ) -> tuple[int, int, int, Any]:
     try:
-        parts = check(X, y, weights, 0)
+        parts = check(*members, 0)
     except ValueError as error:
         raise ValueError(f"In partition {position}: {error}") from None
     block = Block(parts[0])
@@ -103,19 +61,20 @@ class DaskSource:
     """See `Source`."""
 
     def __init__(self, X: Any, y: Any, weights: Any, check: Callable[..., Any]) -> None:
-        _require_table(X)
-        lengths = _lengths(X)
-        columns = (
-            _partitions(X),
-            _beside(lengths, y, "y"),
-            _beside(lengths, weights, "sample_weight"),
-        )
-        self.partitions: list[Partition] = list(zip(*columns, strict=True))
+        self.given = _as_table(X), y, weights
+        self.partitions = paired(*self.given)
         self.check = check
         self.shape: tuple[int, int, int] | None = None
 
+    def _survey_all(self, function: Callable[..., Any]) -> tuple[Any, ...]:
+        return dask.compute(*_on_partitions(_survey, self.partitions, self.check, function))
+
     def survey(self, function: Callable[..., Any]) -> list[Any]:
-        found = dask.compute(*_on_partitions(_survey, self.partitions, self.check, function))
+        try:
+            found = self._survey_all(function)
+        except MisalignedError:
+            self.partitions = recut(*self.given)
+            found = self._survey_all(function)
         self.partitions = [
             parts for parts, own in zip(self.partitions, found, strict=True) if own[0]
         ]
@@ -137,11 +96,10 @@ class DaskSource:
 
 
 def _total(
-    position: int, X: Any, y: Any, weights: Any, readers: Any, transforms: Any, task: Task,
-    arguments: tuple[Any, ...], options: dict[str, Any],
-) -> tuple[Any, ...]:  # fmt: skip
-    check, encode = readers
-    block = encode(*check(np.zeros((y.shape[0], 1)) if X is None else X, y, weights, 0))
+    position: int, members: tuple[Any, ...], readers: Any, transforms: Any, job: Any
+) -> tuple[Any, ...]:
+    (check, encode), (task, arguments, options) = readers, job
+    block = encode(*check(*members, 0))
     for function, own in transforms:
         block = function(block, position, *own)
     with np.errstate(all="ignore"):
@@ -164,7 +122,7 @@ class DaskDataset(Dataset):
         self.n_rows, self.n_features, self.size = self.shape = shape
 
     def total(self, task: Task, *arguments: Any, **options: Any) -> tuple[Any, ...]:
-        shared = self.readers, self.transforms, task, arguments, options
+        shared = self.readers, self.transforms, (task, arguments, options)
         level, add = _on_partitions(_total, self.partitions, *shared), dask.delayed(add_results)
         while len(level) > 1:
             level = [add(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
@@ -181,24 +139,22 @@ class DaskDataset(Dataset):
         return DaskDataset(self.partitions, shape, self.readers, transforms)
 
     def targets_only(self) -> "DaskDataset":
-        if self.transforms:
-            return self
-        partitions = [(None, y, weights) for _, y, weights in self.partitions]
-        return DaskDataset(partitions, self.shape, self.readers, ())
+        # X and y come from one graph, which is what keeps their rows paired.
+        return self
 
 
 def map_rows(X: Any, function: Callable[[Any], Any]) -> da.Array:
     """The lazy array of a function's results on each partition."""
-    _require_table(X)
-    meta = function(np.empty((0, X.shape[1])))
-    results = _on_partitions(_apply, [(part, None, None) for part in _partitions(X)], function)
+    X = _as_table(X)
+    meta, (parts, lengths) = function(np.empty((0, X.shape[1]))), blocks(X)
+    results = _on_partitions(_apply, parts, function)
     return da.concatenate(
         [
             da.from_delayed(result, (length, *meta.shape[1:]), meta=meta)
-            for result, length in zip(results, _lengths(X), strict=True)
+            for result, length in zip(results, lengths, strict=True)
         ]
     )
 
 
-def _apply(position: int, X: Any, y: None, weights: None, function: Callable[[Any], Any]) -> Any:
+def _apply(position: int, X: Any, function: Callable[[Any], Any]) -> Any:
     return function(X)

@@ -31,7 +31,9 @@ class _Local:
 
 def is_dask(X: Any) -> bool:
     """Whether X is a Dask collection, without importing Dask."""
-    return "dask" in sys.modules and hasattr(type(X), "__dask_graph__")
+    dask = sys.modules.get("dask")
+    # The method alone proves nothing: an xarray has it even if NumPy holds its numbers.
+    return hasattr(type(X), "__dask_graph__") and dask is not None and dask.is_dask_collection(X)
 
 
 def open_source(
