@@ -1,68 +1,18 @@
-"""Caches, threads, forks and signals."""
+"""Threads, forks and signals."""
 
+import copy
 import multiprocessing
-import os
-import shutil
-import subprocess
-import sys
-import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import joblib
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-from support import C, base_data, flat
+from numpy.testing import assert_allclose, assert_array_equal
+from support import POSIX, C, R, base_data, flat, run
 from threadpoolctl import threadpool_info
 
-import sklearn_gd
-
-TESTS = Path(__file__).parent
-POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-
-
-def run(script, cwd=TESTS, **variables):
-    result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(script)], cwd=cwd, text=True, capture_output=True,
-        env={**os.environ, **{name: str(value) for name, value in variables.items()}}, timeout=400,
-    )  # fmt: skip
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-@pytest.fixture
-def copy(tmp_path):
-    """A folder with a copy of the package, and no cache."""
-    source = Path(sklearn_gd.__file__).parent
-    shutil.copytree(source, tmp_path / "sklearn_gd", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path
-
-
-ONE_STEP = """
-    from sklearn_gd import GDLinearRegressor
-    print("coef", GDLinearRegressor(eta=1.0, tol=None, max_iter=1).fit([[0.5]], [4.0]).coef_)
-"""
-
-
-def test_kernels_are_cached_and_never_stale(copy):
-    options = {"NUMBA_DEBUG_CACHE": 1, "NUMBA_CACHE_DIR": copy / "cache"}
-    assert "data saved" in run(ONE_STEP, copy, **options)
-    second = run(ONE_STEP, copy, **options)
-    assert "data saved" not in second
-    assert "coef [2.]" in second
-    losses = copy / "sklearn_gd" / "_kernels" / "losses.py"
-    losses.write_text(
-        losses.read_text().replace("(z - y), z - y, 1.0", "(z - y), (z - y) / 2, 1.0")
-    )
-    assert "coef [1.]" in run(ONE_STEP, copy, **options)
-
-
-def test_no_writable_folder(copy):
-    # Files in the place of folders stop even root from writing.
-    blocked = copy / "sklearn_gd" / "_kernels" / "__pycache__"
-    blocked.touch()
-    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocked)
-    assert "coef [2.]" in run(ONE_STEP, copy, **places)
-    assert not list(copy.rglob("*.nbi"))
+from sklearn_gd._data.threads import thread_map
 
 
 def test_parallel_grid_search_on_a_cold_cache(tmp_path):
@@ -135,6 +85,120 @@ def test_fork_after_a_fit():
     expected = large_fit(0)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(large_fit, [0]).get(120), expected)
+
+
+def test_overlapping_fits_leave_the_limits_as_they_were():
+    script = """
+        import os, threading
+        from threadpoolctl import threadpool_info, threadpool_limits
+        from sklearn_gd._data.threads import serial_blas
+
+        def limits():
+            return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+        def fit(started, finish):
+            with serial_blas():
+                started.set()
+                finish.wait()
+
+        def set_on_a_thread(count):
+            thread = threading.Thread(target=threadpool_limits, args=[count])
+            thread.start(), thread.join()
+
+        set_on_a_thread(3)
+        fits = []
+        for _ in range(2):
+            started, finish = threading.Event(), threading.Event()
+            fits.append((threading.Thread(target=fit, args=[started, finish]), finish))
+            fits[-1][0].start(), started.wait()
+        assert limits() == {1}
+        if hasattr(os, "fork"):
+            if not os.fork():
+                restored = limits()
+                set_on_a_thread(2)
+                os._exit((restored, limits()) != ({3}, {2}))
+            print("child", os.wait()[1])
+        for thread, finish in fits:
+            finish.set(), thread.join()
+        assert limits() == {3}
+        with serial_blas():
+            pass
+        set_on_a_thread(2)  # No thread has kept the right to set limits to itself.
+        assert limits() == {2}
+    """
+    assert run(script).split()[1:] in ([], ["0"])
+
+
+@POSIX
+def test_fork_while_another_thread_compiles_or_learns():
+    script = """
+        import os, signal, threading, time
+        from numba.core.compiler_lock import global_compiler_lock
+        from sklearn_gd._estimators.locks import updating
+        from support import R, base_data
+
+        model, started, forked = R(), threading.Event(), threading.Event()
+
+        def learn():
+            with updating(model):
+                with global_compiler_lock:
+                    started.set(), time.sleep(0.2)
+                forked.wait()
+
+        threading.Thread(target=learn).start(), started.wait()
+        if not os.fork():
+            signal.alarm(200)
+            os._exit(model.partial_fit(*base_data()).n_iter_ - 1)
+        forked.set()
+        print(os.wait()[1])
+    """
+    assert run(script).strip() == "0"
+
+
+def test_every_chunk_counts_when_threads_share_a_model():
+    X, y = base_data(n=40_000, d=20)
+    model = R()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.partial_fit, np.split(X, 200), np.split(y, 200)))
+    assert copy.deepcopy(model).n_iter_ == 200
+    assert_allclose(flat(model), np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0], atol=1e-9)
+
+
+def test_a_fit_on_a_thread_that_outlives_the_main_one():
+    script = """
+        import threading
+        from support import R, base_data
+
+        def fit():
+            threading.main_thread().join()
+            print(R(n_jobs=2).fit(*base_data(n=100_000, d=30)).coef_[:2].round(1))
+
+        threading.Thread(target=fit).start()
+    """
+    assert "[ 1.5 -2. ]" in run(script)
+
+
+@pytest.mark.parametrize(("allowed", "n_jobs"), [(1, -1), (2, -2), (1, -5)])
+def test_negative_n_jobs_counts_the_allowed_cores(allowed, n_jobs, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", str(allowed))
+    assert joblib.effective_n_jobs(n_jobs) == 1
+
+    def pause(_):
+        threading.Event().wait(0.002)
+        return threading.get_ident()
+
+    assert set(thread_map(pause, range(20), n_jobs)) == {threading.get_ident()}
+
+
+def test_an_error_on_a_pooled_thread_reaches_the_caller():
+    caller, both = threading.get_ident(), threading.Barrier(2, timeout=60)
+
+    def fail_elsewhere(_):
+        both.wait()
+        return 1 / (threading.get_ident() == caller)
+
+    with pytest.raises(ZeroDivisionError):
+        thread_map(fail_elsewhere, range(2), 2)
 
 
 @POSIX

@@ -25,6 +25,8 @@ from .._problem.monitor import HISTORY_COLUMNS
 from .._problem.settings import Settings
 from . import curve as curves
 from . import fitting
+from .callbacks import Hooks
+from .locks import updating
 from .state import migrated
 from .validation import inputs
 from .validation.parameters import read_settings
@@ -64,12 +66,6 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
     loss: str
     random_state: Any
     warm_start: bool
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # Each clone and each get_params asks for this, and would otherwise work it out anew.
-        if init := vars(cls).get("__init__"):
-            init.__signature__ = inspect.signature(init)
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of __init__, given as its locals."""
@@ -140,6 +136,7 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         intercept_init: Any = None,
         X_val: Any = None,
         y_val: Any = None,
+        **params: Any,
     ) -> Self:
         """Fit the model by gradient descent.
 
@@ -160,14 +157,20 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
             them in place of `validation_fraction`.
         y_val : array-like, default=None
             The targets of `X_val`.
+        **params : dict
+            Metadata for callbacks, with metadata routing and scikit-learn 1.10 or later.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
+        metadata = {"sample_weight": sample_weight, "X_val": X_val, "y_val": y_val}
+        hooks = Hooks.of(self, X, y, metadata, params)
         start, validation = (coef_init, intercept_init), (X_val, y_val)
-        self._adopt(fitting.fit(self, X, y, sample_weight, start, validation))
+        fitted = fitting.fit(self, (X, y, sample_weight), start, validation, hooks)
+        with updating(self):
+            self._adopt(fitted)
         return self
 
     def _snapshot(self, X: Any) -> dict[str, Any]:

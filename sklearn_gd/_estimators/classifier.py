@@ -4,11 +4,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from pandas.api.types import infer_dtype
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from .._data.source import is_dask
@@ -19,7 +16,7 @@ from . import streaming
 from .base import BaseGD
 from .docstrings import with_shared_docs
 from .encodings import LabelEncoding
-from .validation.inputs import series_values
+from .locks import updating
 
 
 def _decisions(scores: Array, state: dict[str, Any]) -> Array:
@@ -64,18 +61,6 @@ def _log_probabilities(scores: Array, state: dict[str, Any]) -> Array:
     if scores.shape[1] == 1:
         return special.log_expit(np.hstack([-scores, scores]))
     return special.log_softmax(scores, axis=1)
-
-
-def _accuracy(y: Any, predictions: Array, sample_weight: Any) -> float:
-    """`accuracy_score`, less its checks where none could fail: they cost more than a small fit."""
-    labels = series_values(y) if type(y) is pd.Series else y
-    if type(labels) is np.ndarray and sample_weight is None and labels.shape == predictions.shape:
-        both = labels, predictions
-        whole = labels.dtype.kind == predictions.dtype.kind in "iub"
-        text = not whole and all(infer_dtype(own, skipna=False) == "string" for own in both)
-        if labels.ndim == 1 and (whole or text):
-            return int(np.count_nonzero(labels == predictions)) / len(labels)
-    return accuracy_score(y, predictions, sample_weight=sample_weight)
 
 
 def _weight_right(y: Array, predictions: Array, weights: Array) -> tuple[float, float]:
@@ -197,7 +182,8 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
         >>> model.partial_fit([[8.0], [9.0]], ["high", "high"]).predict([[10.0]])
         array(['high'], dtype='<U4')
         """
-        streaming.partial_fit(self, X, y, sample_weight, classes)
+        with updating(self):
+            streaming.partial_fit(self, X, y, sample_weight, classes)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -280,7 +266,7 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
             The score; 1 is best.
         """
         if not is_dask(X):
-            return _accuracy(y, self.predict(X), sample_weight)
+            return super().score(X, y, sample_weight)
         parts = self._compare_partitions(X, y, sample_weight, _labels, _weight_right)
         right, weight = np.sum(parts, axis=0)
         return float(right / weight)

@@ -16,25 +16,30 @@ from .._kernels.compiler import Array
 from .._problem.monitor import Monitor, Outcome
 from .._problem.objective import NotFiniteError, Objective, Outputs
 from .._problem.settings import Settings
-from .callbacks import Observer, run_observed
+from .callbacks import Hooks, Observer, run_observed
 from .encodings import Encoding, LabelEncoding
 from .state import new_state
-from .validation import inputs
+from .validation import inputs, size
 
 if TYPE_CHECKING:
     from .base import BaseGD
 
 
 def fit(
-    estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, initial: tuple[Any, Any],
+    estimator: "BaseGD",
+    training: tuple[Any, Any, Any],
+    initial: tuple[Any, Any],
     validation: tuple[Any, Any],
-) -> dict[str, Any]:  # fmt: skip
-    """`initial` is (coef_init, intercept_init), and `validation` is (X_val, y_val)."""
+    hooks: Hooks,
+) -> dict[str, Any]:
+    """The tuples are (X, y, sample_weight), (coef_init, intercept_init) and (X_val, y_val)."""
+    X, y, sample_weight = training
     settings = estimator._settings(streaming=False)
     common = inputs.feature_names(estimator, X)
     encoding, data = load(estimator, settings, X, y, sample_weight)
     common["n_features_in_"] = data.n_features
     outputs, seed = Outputs.of(settings, encoding.n_columns, encoding.labelled), estimator._seed()
+    size.require_room(len(outputs.columns), data.n_features)
 
     held_out = None
     if validation[0] is not None or validation[1] is not None:
@@ -55,11 +60,25 @@ def fit(
         )
     shape = len(outputs.columns), data.n_features + 1
     start = _start(estimator, settings, shape, encoding, *initial)
+    monitor: Monitor
+    baseline = functools.cache(objective.baseline)
 
-    def describe(model: Array) -> dict[str, Any]:
-        return {**common, **encoding.attributes(model), "_state": new_state(settings, encoding)}
+    def describe(model: Array, n_iter: int) -> dict[str, Any]:
+        """A whole model. Until the fit ends, it has no memory of the rows for a stream."""
+        state = new_state(settings, encoding)
+        state.update(memory=None, history=np.array(monitor.history[:n_iter]))
+        fitted = {**common, **encoding.attributes(model), "_state": state}
+        fitted.update(n_iter_=n_iter, converged_=False)
+        fitted["optimizer_"] = "lbfgs" if settings.automatic else settings.optimizer
+        if settings.record_path:
+            path = [encoding.attributes(model) for model in monitor.path[:n_iter]]
+            fitted["coef_path_"] = np.array([step["coef_"] for step in path])
+            fitted["intercept_path_"] = np.array([step["intercept_"] for step in path])
+            state["path_start"] = baseline() * settings.automatic if start is None else start
+        return fitted
 
     def solve(observer: Observer | None) -> dict[str, Any]:
+        nonlocal monitor
         monitor = Monitor(settings, shape[0] * shape[1], monitored, observer)
         if settings.automatic:
             # Any samples will do, so without a random_state they are always the same.
@@ -68,20 +87,13 @@ def fit(
         else:
             outcome = classic_fit.fit(objective, start, seed, monitor)
         _report(estimator, outcome, monitor)
-        fitted = describe(outcome.model if monitor.best_model is None else monitor.best_model)
-        fitted["_state"].update(memory=outcome.memory, history=np.array(monitor.history))
-        fitted.update(n_iter_=len(monitor.history), converged_=bool(outcome.converged))
-        fitted["optimizer_"] = "lbfgs" if settings.automatic else settings.optimizer
-        if settings.record_path:
-            path = [encoding.attributes(model) for model in monitor.path]
-            fitted["coef_path_"] = np.array([step["coef_"] for step in path])
-            fitted["intercept_path_"] = np.array([step["intercept_"] for step in path])
-            origin = objective.baseline() * settings.automatic
-            fitted["_state"]["path_start"] = origin if start is None else start
+        model = outcome.model if monitor.best_model is None else monitor.best_model
+        fitted = describe(model, len(monitor.history))
+        fitted["_state"]["memory"], fitted["converged_"] = outcome.memory, bool(outcome.converged)
         return fitted
 
     try:
-        return run_observed(estimator, solve, describe, settings.max_iter, X, y, sample_weight)
+        return run_observed(estimator, solve, describe, settings.max_iter, hooks)
     except NotFiniteError:
         inputs.refuse_overflow(data, common.get("feature_names_in_"))
 
@@ -94,7 +106,10 @@ def load(
     source = open_source(X, y, weights, functools.partial(inputs.as_parts, "X"), settings.n_jobs)
     encoding = kind.of(settings, source.survey(functools.partial(kind.survey, settings)))
     encoding.require_complete(settings)
-    return encoding, source.dataset(functools.partial(encoding.block, settings))
+    data = source.dataset(functools.partial(encoding.block, settings))
+    if encoding.labelled:
+        size.warn_of_many_classes(encoding.n_columns, data.n_rows)
+    return encoding, data
 
 
 def _load_validation(

@@ -13,6 +13,7 @@ from . import streaming
 from .base import BaseGD
 from .docstrings import with_shared_docs
 from .encodings import RealEncoding
+from .locks import updating
 
 _LOG_LINK = {name for name, loss in regression_losses().items() if loss.domain}
 
@@ -139,7 +140,8 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
         >>> model.coef_.round(6)
         array([2.])
         """
-        streaming.partial_fit(self, X, y, sample_weight, None)
+        with updating(self):
+            streaming.partial_fit(self, X, y, sample_weight, None)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -14,10 +14,13 @@ from .._problem.settings import Settings
 from . import curve as curves
 from .encodings import Encoding, LabelEncoding
 from .state import new_state, trained_with
-from .validation import inputs
+from .validation import inputs, size
 
 if TYPE_CHECKING:
     from .base import BaseGD
+
+# In a shorter chunk, most labels may well be new though the classes are real.
+_TELLING_CHUNK = 500
 
 
 class Plan(NamedTuple):
@@ -34,7 +37,7 @@ class Plan(NamedTuple):
 
 
 def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
-    """Learn from a chunk; the estimator changes in the last step only."""
+    """Learn from a chunk; the estimator, whose lock the caller holds, changes in the last step."""
     own = estimator.__dict__
     state, plan = own.get("_state"), own.get("_plan")
     settings = plan.stream.settings if plan else estimator._settings(streaming=True)
@@ -42,6 +45,7 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
         names = inputs.feature_names(estimator, X).get("feature_names_in_")
         X, y, weights = inputs.as_parts("X", X, y, sample_weight, 1)
         plan = _first_plan(estimator, settings, y, classes)
+        _check_growth(plan, plan.encoding.n_columns, X)
         model, memory = np.zeros((len(plan.stream.outputs.columns), X.shape[1] + 1)), None
     else:
         names = own.get("feature_names_in_")
@@ -63,9 +67,12 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
             return
     if encoding.n_columns != plan.encoding.n_columns:
         assert isinstance(plan.encoding, LabelEncoding) and isinstance(encoding, LabelEncoding)
-        assert memory is not None
         old, plan = plan.encoding.positions(encoding), Plan.of(settings, encoding)
-        model, memory = growth.grow(model, memory, old, plan.stream.outputs, settings.fit_intercept)
+        _check_growth(plan, np.count_nonzero(old < 0), X)
+        # A callback's model has no memory, and a blank one stands in while it grows.
+        before = memory or classic_stream.begin(0)
+        model, grown = growth.grow(model, before, old, plan.stream.outputs, settings.fit_intercept)
+        memory = memory and grown
     elif encoding is not plan.encoding:
         plan = Plan(encoding, plan.stream)
     try:
@@ -86,6 +93,14 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
     if names is not None:
         fitted["feature_names_in_"] = names
     estimator._adopt({**fitted, "n_features_in_": X.shape[1], "converged_": False, "_plan": plan})
+
+
+def _check_growth(plan: Plan, n_new_classes: Any, X: Any) -> None:
+    encoding, (n_rows, n_features) = plan.encoding, X.shape
+    size.require_room(len(plan.stream.outputs.columns), n_features)
+    undeclared = isinstance(encoding, LabelEncoding) and encoding.labelled and not encoding.declared
+    if undeclared and n_rows >= _TELLING_CHUNK:
+        size.warn_of_many_classes(n_new_classes, n_rows)
 
 
 def _rows_with_weight(block: Block, names: Array | None, first: bool) -> Block:
@@ -114,7 +129,7 @@ def _resumed_plan(estimator: "BaseGD", settings: Settings, state: dict[str, Any]
                 f"partial_fit cannot go on with {name}={value!r}: the model so far was trained "
                 f"with {name}={state['trained_with'][name]!r}. Call fit, or start from a clone."
             )
-    if settings.automatic and state["memory"]["method"] == "classic":
+    if settings.automatic and state["memory"] and state["memory"]["method"] == "classic":
         raise ValueError(
             "partial_fit cannot change from the classic mode to the automatic one, which needs "
             "the curvature of the rows already seen. Keep eta or optimizer set, call fit, or "

@@ -17,8 +17,13 @@ from ..._data.block import NO_VECTOR, Block
 from ..._data.source import is_dask
 from ..._kernels.compiler import Array
 from ..._kernels.passes import find_repeats
+from .targets import in_native_order
 
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+# Up to this many cells, converting a frame costs less than looking at its columns.
+_SMALL_FRAME = 2**12
+# With more columns, a table of them costs more than sorting a copy of the entries.
+_MAX_TABLE = 2**24
 
 
 def as_matrix(X: Any, name: str = "X", min_rows: int = 1) -> Any:
@@ -41,7 +46,7 @@ def _converted(X: Any, name: str, min_rows: int) -> Any:
             if X.dtype in _FLOATS:
                 return X
     elif type(X).__module__.startswith("polars.dataframe"):
-        X = _frame_values(pd.DataFrame({column.name: column.to_numpy() for column in X}), name)
+        X = _frame_values(pd.DataFrame({own.name: _from_polars(own) for own in X}), name)
     return check_array(
         X, accept_sparse="csr", dtype=list(_FLOATS), ensure_all_finite=False,
         ensure_min_samples=min_rows, input_name=name,
@@ -78,25 +83,50 @@ def _check_range(indices: Array, size: int, X: Any, name: str) -> None:
         )
 
 
+def _from_polars(column: Any) -> Any:
+    levels = str(column.dtype).startswith(("Categorical", "Enum"))
+    return pd.Categorical(column.to_numpy()) if levels else column.to_numpy()
+
+
 def _frame_values(frame: pd.DataFrame, name: str) -> Any:
-    values = frame.to_numpy() if frame.size < 2**12 else None
-    if values is not None and values.dtype.kind in "fiub":
-        return values
+    # Asking for `dtypes`, the public way, would double the time of a one-row prediction.
+    if frame.size < _SMALL_FRAME and not frame._mgr.any_extension_types:
+        values = frame.to_numpy()
+        if values.dtype.kind in "fiub":
+            return values
     kinds = list(frame.dtypes)
-    if any(isinstance(kind, pd.SparseDtype) for kind in kinds):
-        return frame
     dtype = np.float32 if all(kind == _FLOATS[1] for kind in kinds) else np.float64
     numeric = {
         column: kind.kind in "fiub" or (kind.kind == "O" and _holds_numbers(frame.iloc[:, i]))
         for i, (column, kind) in enumerate(zip(frame.columns, kinds, strict=True))
     }
     _refuse_text(numeric, name)
+    if any(isinstance(kind, pd.SparseDtype) for kind in kinds):
+        return _sparse_frame(frame)
     if all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in kinds):
         return frame.to_numpy(dtype)
     return frame.astype("Float64").to_numpy(dtype, na_value=np.nan)
 
 
+def _sparse_frame(frame: pd.DataFrame) -> Any:
+    """Any mix of sparse and dense columns as a CSR matrix."""
+    rows, values = zip(*(_entries(column) for _, column in frame.items()), strict=True)
+    parts = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+    return sparse.csc_array(parts, frame.shape).tocsr()
+
+
+def _entries(column: pd.Series) -> tuple[Array, Array]:
+    """The rows where a column may not be zero, and its values there."""
+    kind = column.dtype
+    if isinstance(kind, pd.SparseDtype) and pd.notna(kind.fill_value) and kind.fill_value == 0:
+        return column.array.sp_index.indices, column.array.sp_values.astype(np.float64)
+    values = column.to_numpy(np.float64, na_value=np.nan)
+    return np.flatnonzero(values), values[values != 0]
+
+
 def _holds_numbers(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
+        return False  # Levels, even if they are named by numbers.
     try:
         column.astype("Float64")
     except (TypeError, ValueError):
@@ -107,7 +137,7 @@ def _holds_numbers(column: pd.Series) -> bool:
 def _refuse_text(is_numeric: dict[Any, bool], name: str) -> None:
     if others := [column for column, numeric in is_numeric.items() if not numeric]:
         raise ValueError(
-            f"{name} has columns of text, dates or other values that are not numbers: "
+            f"{name} has columns of text, dates, categories or other values that are not numbers: "
             f"{others[:10]}. Encode them first, for example with OneHotEncoder."
         )
 
@@ -116,7 +146,8 @@ def _without_repeats(X: Any) -> Any:
     """Sum a sparse row's repeated entries, on a copy; squared entries would be wrong."""
     block = Block(X)
     search = functools.partial(find_repeats(block.layout), block.rows, block.n_rows)
-    if all(search(np.zeros(size, np.int64)) for size in (0, block.n_features)):
+    sizes = [0, block.n_features] if block.n_features <= _MAX_TABLE else [0]
+    if all(search(np.zeros(size, np.int64)) for size in sizes):
         X = sparse.csr_array(X, copy=True)
         X.sum_duplicates()
     return X
@@ -184,7 +215,7 @@ def as_targets(y: Any, n_rows: int) -> Array:
         )
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
-    return y
+    return in_native_order(y)
 
 
 def first_bad_entry(block: Block, tiles: range) -> tuple[Any, ...]:

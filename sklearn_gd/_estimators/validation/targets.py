@@ -13,6 +13,11 @@ from ..._kernels.compiler import Array
 from ..._problem.settings import Settings
 
 
+def in_native_order(y: Array) -> Array:
+    """An array that pandas can hash, even if a file gave it in another byte order."""
+    return y if y.dtype.isnative else y.astype(y.dtype.newbyteorder("="))
+
+
 def _refuse_missing(y: Array) -> None:
     if y.dtype.kind == "f" and np.isinf(y).any():
         raise ValueError("Input y contains infinity.")
@@ -67,6 +72,7 @@ def as_labels(y: Array, warn: bool = True) -> Array:
 
 def distinct_labels(y: Array) -> Array:
     """The sorted classes of a vector of labels."""
+    y = in_native_order(y)
     if len(y) and y.dtype.kind in "iub":
         least, most = y.min(), y.max()
         if int(most) - int(least) == 1:
