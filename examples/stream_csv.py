@@ -5,6 +5,7 @@ and resumes. With a file, run the same command again to resume after an interrup
 """
 
 import argparse
+import csv
 import pickle
 import tempfile
 from pathlib import Path
@@ -16,8 +17,14 @@ from tqdm import tqdm
 from sklearn_gd import GDLinearRegressor, LossCurveDisplay
 
 
-def train(path, target, checkpoint, chunk_size=1000, stop_after=None, sep=","):
+def tidy(name):
+    """Spreadsheets and people pad and re-case the names of columns."""
+    return name.strip().lower()
+
+
+def train(path, target, checkpoint, chunk_size=1000, stop_after=None, sep=None):
     """Learn from the rows that the checkpoint has not seen; return the model and the rows."""
+    target = tidy(target)
     job = str(path.resolve()), path.stat().st_size, target, chunk_size
     saved = {"job": job, "model": GDLinearRegressor(), "chunks": 0, "rows": 0}
     if checkpoint.exists():
@@ -26,12 +33,17 @@ def train(path, target, checkpoint, chunk_size=1000, stop_after=None, sep=","):
             raise SystemExit(
                 f"{checkpoint} is for another file or target. Delete it to start again."
             )
-    with pd.read_csv(path, sep=sep, chunksize=chunk_size, index_col=False) as chunks:
+    # With no `sep`, the Python engine finds the separator from the first line.
+    options = {"sep": sep, "engine": None if sep else "python", "skipinitialspace": True}
+    with pd.read_csv(path, chunksize=chunk_size, index_col=False, **options) as chunks:
         for number, chunk in enumerate(tqdm(chunks, unit=" chunks")):
             if number == stop_after:
                 break
             if number < saved["chunks"]:
                 continue
+            chunk = chunk.rename(columns=tidy)
+            if chunk.columns.has_duplicates:
+                raise SystemExit(f"Some columns differ only in case or padding: {list(chunk)}.")
             if target not in chunk:
                 raise SystemExit(
                     f"No column {target!r} among {list(chunk)}. Check the header line and --sep."
@@ -68,7 +80,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path)
     parser.add_argument("--target", default="y", help="the column to predict")
-    parser.add_argument("--sep", default=",", help="the field separator")
+    parser.add_argument("--sep", help="the field separator; by default, found from the header")
     parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint.pkl"))
     options = parser.parse_args()
     if options.file is None:
@@ -76,7 +88,7 @@ if __name__ == "__main__":
     else:
         try:
             model, rows = train(options.file, options.target, options.checkpoint, sep=options.sep)
-        except ValueError as error:
+        except (ValueError, csv.Error) as error:
             raise SystemExit(f"{options.file}: {error}") from None
         print(f"{rows:,} rows; intercept {model.intercept_:.6g}")
         print(pd.Series(model.coef_, model.feature_names_in_).to_string())

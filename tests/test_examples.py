@@ -54,3 +54,16 @@ def test_a_csv_stream_resumes_where_it_stopped(tmp_path):
     np.savetxt(path, X, delimiter=",", header="a,b,y", comments="")
     with pytest.raises(SystemExit, match="another file"):
         stream_csv.train(path, "y", checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("header", "separator"),
+    [("a;b;y", ";"), ("a\tb\ty", "\t"), ('a, "b", y', ", "), ("A,B,Y", ","), (" a ; b ; y ", ";")],
+)
+def test_a_csv_as_people_write_it(header, separator, tmp_path):
+    X, y = base_data(d=2)
+    path = tmp_path / "rows.csv"
+    np.savetxt(path, np.c_[X, y], delimiter=separator, header=header, comments="")
+    model, rows = stream_csv.train(path, "y", tmp_path / "checkpoint.pkl")
+    assert (rows, model.feature_names_in_.tolist()) == (500, ["a", "b"])
+    assert_allclose(model.coef_, np.linalg.lstsq(np.c_[X, np.ones(500)], y)[0][:2])
