@@ -71,6 +71,13 @@ def test_columns_of_one_frame(scheduler, frame, operation):
     assert model.score(f[AB], f.z, f.w) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("operation", ["set_index", "merge"])
+def test_a_shuffle_that_dask_would_split(scheduler, frame, operation):
+    f = OPERATIONS[operation](frame)
+    assert_right(R().fit(f.map_partitions(lambda part: part[AB]), f.y))
+    assert_right(R().fit(f[AB], f.y, np.ones(600)))
+
+
 def test_validation_data(scheduler, frame):
     f = frame.shuffle("key")
     model = R().fit(TABLE[AB], TABLE.y, X_val=f[AB], y_val=f.y)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
@@ -25,10 +25,18 @@ def _is_frame(values: Any) -> bool:
     return is_dask(values) and hasattr(values, "map_partitions")
 
 
+def _without_phantoms(frame: Any) -> Any:
+    """A frame persisted from Parquet may still count partitions that Dask has merged away."""
+    if type(frame.expr).__name__ != "FromGraph":
+        return frame
+    count = len(frame.expr.operand("keys"))
+    return frame.partitions[:count] if count < frame.npartitions else frame
+
+
 def as_collection(values: Any) -> Any:
     """A Dask frame or series, or else a Dask array that can be cut into whole rows."""
     if _is_frame(values):
-        return values
+        return _without_phantoms(values)
     array = da.asarray(values) if is_dask(values) else da.from_array(np.asarray(values), chunks=-1)
     return array.copy().compute_chunk_sizes() if math.isnan(sum(array.shape[1:])) else array
 
@@ -36,30 +44,37 @@ def as_collection(values: Any) -> Any:
 def blocks(collection: Any) -> tuple[list[Any], tuple[float, ...]]:
     """One Delayed for each block of whole rows, and their lengths; NaN where unknown."""
     if _is_frame(collection):
-        # Simplifying is what drops unused columns. The later stages would merge partitions.
-        parts = collection.simplify().to_delayed(optimize_graph=False)
-        # A frame persisted from Parquet may still count partitions that Dask has merged away.
-        parts = [part for part in parts if part.key in part.dask]
+        parts = _frame_parts(collection)
         return parts, (math.nan,) * len(parts)
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return list(whole_rows.to_delayed().ravel()), collection.chunks[0]
 
 
+def _frame_parts(frame: Any) -> list[Any]:
+    # Simplifying is what drops unused columns. The later stages would merge partitions.
+    parts = frame.simplify().to_delayed(optimize_graph=False)
+    if (count := len(_shuffles(parts))) > 1:
+        # It may also have split a shuffle into one for each reader, with unrelated orders.
+        as_written = frame.to_delayed(optimize_graph=False)
+        parts = as_written if len(_shuffles(as_written)) < count else parts
+    return parts
+
+
+def _is_beside(X: Any, other: Any) -> bool:
+    return _is_frame(X) and _is_frame(other) and other.npartitions == X.npartitions
+
+
+def _together(function: Callable[..., Any], X: Any, *others: Any) -> list[Any]:
+    """A function of each partition of several frames, which then share their shuffles."""
+    options = dict.fromkeys(["align_dataframes", "enforce_metadata", "transform_divisions"], False)
+    return _frame_parts(X.map_partitions(function, *others, meta=(None, object), **options))
+
+
 def paired(X: Any, y: Any, weights: Any) -> list[Partition]:
     """The partitions, at the least cost. If `MisalignedError` follows, call `recut`."""
     members = _members(X, y, weights)
-    lazy = [member for member in members if is_dask(member)]
-    if all(_is_frame(member) and member.npartitions == X.npartitions for member in lazy):
-        # One expression, as Dask would give each of several its own shuffle of the rows.
-        together = X.map_partitions(
-            _pack,
-            *members[1:],
-            meta=(None, object),
-            align_dataframes=False,
-            enforce_metadata=False,
-            transform_divisions=False,
-        )
-        partitions = blocks(together)[0]
+    if all(_is_beside(members[0], member) for member in members if is_dask(member)):
+        partitions = _together(_pack, *members)
         if _shuffles(partitions):
             return [dask.delayed(_in_fixed_order)(partition) for partition in partitions]
         return partitions
@@ -81,9 +96,15 @@ def _members(*given: Any) -> list[Any]:
 
 
 def _zipped(members: list[Any], count_rows: bool) -> list[Partition]:
+    lazy = {name: own for name, own in zip(_NAMES, members, strict=True) if is_dask(own)}
+    frames = {name: own for name, own in lazy.items() if _is_beside(lazy["X"], own)}
+    joint = _together(_as_tuple, *frames.values()) if frames else []
     parts, lengths = {}, {}
-    for name, member in zip(_NAMES, members, strict=True):
-        if is_dask(member):
+    for name, member in lazy.items():
+        if name in frames:
+            parts[name] = [part[list(frames).index(name)] for part in joint]
+            lengths[name] = (math.nan,) * len(joint)
+        else:
             parts[name], lengths[name] = blocks(member)
     _refuse_separate_shuffles(parts)
     if math.isnan(sum(map(sum, lengths.values()))):
@@ -104,6 +125,10 @@ def _zipped(members: list[Any], count_rows: bool) -> list[Partition]:
         for name, member in zip(_NAMES, members, strict=True)
     ]
     return list(map(dask.delayed(_pack), *columns))
+
+
+def _as_tuple(*members: Any) -> tuple[Any, ...]:
+    return members
 
 
 def _n_rows(part: Any) -> int:
