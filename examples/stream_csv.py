@@ -35,6 +35,8 @@ def train(path, target, checkpoint, chunk_size=1000, stop_after=None, sep=None):
             )
     # With no `sep`, the Python engine finds the separator from the first line.
     options = {"sep": sep, "engine": None if sep else "python", "skipinitialspace": True}
+    # A separator at the end of each line, or a saved index, is a column with no name.
+    options["usecols"] = lambda name: not name.startswith("Unnamed: ")
     with pd.read_csv(path, chunksize=chunk_size, index_col=False, **options) as chunks:
         for number, chunk in enumerate(tqdm(chunks, unit=" chunks")):
             if number == stop_after:
@@ -60,6 +62,7 @@ def train(path, target, checkpoint, chunk_size=1000, stop_after=None, sep=None):
 
 def demonstrate():
     X, y = real_data.frame("diamonds")
+    X = X.rename(columns=tidy)
     with tempfile.TemporaryDirectory() as folder:
         path, checkpoint = Path(folder, "diamonds.csv"), Path(folder, "checkpoint.pkl")
         X.assign(price=y).sample(frac=1, random_state=0).to_csv(path, index=False)

@@ -65,16 +65,16 @@ def test_weights_that_no_callback_wants():
 
 
 @ROUTES
-@pytest.mark.parametrize("Model", [C, LogisticRegression])
+@pytest.mark.parametrize("model", [C(), LogisticRegression(solver="lbfgs")], ids=str)
 @sklearn.config_context(enable_metadata_routing=True)
-def test_scoring_monitor_gets_weights_and_validation_rows(Model):
+def test_scoring_monitor_gets_weights_and_validation_rows(model):
     (X, y), (X_val, y_val) = base_data(C), base_data(C, seed=1)
     weights, others = np.arange(500.0), np.arange(500.0) % 7
     monitor = ScoringMonitor(
         scoring_train=make_scorer(accuracy_score).set_score_request(sample_weight=True),
         scoring_val=make_scorer(accuracy_score).set_score_request(sample_weight="others"),
     )
-    model = Model().set_callbacks(monitor)
+    model.set_callbacks(monitor)
     model.fit(X, y, sample_weight=weights, X_val=X_val, y_val=y_val, others=others)
     logs = monitor.get_logs()
     assert logs.train_scores[0]["score"] == pytest.approx(model.score(X, y, weights))
