@@ -25,7 +25,7 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-# Room for a few thousand kernels: all that several versions and processors could use.
+# Room for over a thousand kernels, which serves several versions and processors.
 MAX_BYTES = 2**28
 _config: Any = numba.config
 
