@@ -2,8 +2,9 @@
 
 import warnings
 
+import barrier
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import linalg, sparse, special
 from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression
 
@@ -18,6 +19,10 @@ REGRESSION_LOSSES = [
 ]
 CLASSIFICATION_LOSSES = ["log_loss", "squared_error", "hinge", "squared_hinge", "modified_huber"]
 KINKED = {"epsilon_insensitive", "quantile", "hinge", "perceptron"}
+# Singular values of standardised columns below this share of the largest are rounding errors.
+_RANK_CUT = 1e-13
+# Sparse rows are made dense if there are no more rows, or columns, than this.
+_DENSE_SIDE = 300
 
 
 def pointwise(loss, y, z, epsilon=0.1, quantile=0.5):
@@ -42,7 +47,10 @@ def pointwise(loss, y, z, epsilon=0.1, quantile=0.5):
 
 
 class Problem:
-    """The objective that an estimator's parameters define on some data."""
+    """The objective that an estimator's parameters define on some data.
+
+    With alpha="auto" the estimator must be fitted, and the penalty is the one that it chose.
+    """
 
     def __init__(self, estimator, X, y, weights=None):
         p = estimator.get_params()
@@ -54,7 +62,11 @@ class Problem:
         self.fit_intercept = p["fit_intercept"]
         self.shape = {name: p[name] for name in ("epsilon", "quantile") if name in p}
         ratio = {"l1": 1, "elasticnet": p["l1_ratio"]}.get(p["penalty"], 0)
-        alpha = p["alpha"] if p["penalty"] else 0
+        alpha, scale = p["alpha"], p.get("penalty_scale")
+        if isinstance(alpha, str):
+            alpha, scale = estimator.alpha_, estimator.penalty_scale_
+        alpha = alpha if p["penalty"] else 0
+        self.scale = np.ones(self.X.shape[1]) if scale is None else np.asarray(scale, float)
         self.l1, self.l2, self.softmax = alpha * ratio, alpha * (1 - ratio), False
         if not is_classifier(estimator):
             self.Y = y.reshape(len(y), -1).astype(float)
@@ -75,112 +87,105 @@ class Problem:
 
     def value(self, coef, intercept):
         W = np.atleast_2d(coef)
-        losses = self.terms(self.X @ W.T + intercept)[0]
-        return self.s @ losses + self.l1 * abs(W).sum() + self.l2 * (W**2).sum() / 2
+        # Large weights on columns with large offsets cancel, and take digits with them.
+        scores = self.X @ W.T.astype(np.longdouble) + intercept
+        losses, V = self.terms(scores.astype(float))[0], self.scale * W
+        return self.s @ losses + self.l1 * abs(V).sum() + self.l2 * (V**2).sum() / 2
 
     def gap(self, model):
         return self.value(model.coef_, model.intercept_) / self.value(*self.solve()) - 1
 
     def solve(self):
         """The optimal weights and intercepts."""
-        X = self.X.toarray() if sparse.issparse(self.X) else self.X
-        mean = self.s @ X * self.fit_intercept
-        scale = np.sqrt(self.s @ (X - mean) ** 2)
-        scale[scale <= 1e-13 * abs(mean)] = np.inf
-        A = np.column_stack([(X - mean) / scale, np.full(len(X), float(self.fit_intercept))])
-        l1, l2 = np.append(self.l1 / scale, 0), np.append(self.l2 / scale**2, 0)
-        if self.loss == "squared_error" and not self.l1 and not self.positive:
-            root = np.sqrt(self.s)[:, None]
-            targets = np.vstack([root * self.Y, np.zeros((len(l2), self.Y.shape[1]))])
-            V = np.linalg.lstsq(np.vstack([root * A, np.diag(np.sqrt(l2))]), targets, rcond=1e-13)[
-                0
-            ]
-        elif self.loss in KINKED:
-            V = np.column_stack([self._kinked(A, y, l1, l2) for y in self.Y.T])
+        A, mean, spread = self._standardised()
+        l1, l2 = self.l1 * self.scale / spread, self.l2 * (self.scale / spread) ** 2
+        ridged, free = l2 > 0, not (l1.any() or self.positive)
+        if free and not sparse.issparse(A) and ridged.sum() > len(A):
+            # The penalised weights lie in the span of the rows.
+            Q, R = barrier.row_space(A[:, ridged] / np.sqrt(l2[ridged]))
+            size = np.linalg.norm(R, axis=1) / len(A) ** 0.5 + 1
+            A = np.hstack([R.T / size, A[:, ~ridged]])
+            U, b = self._optimum(A, np.zeros(A.shape[1]), np.append(size**-2, l2[~ridged]))
+            V = np.empty((len(U), len(l2)))
+            V[:, ridged] = U[:, : len(R)] / size @ Q.T / np.sqrt(l2[ridged])
+            V[:, ~ridged] = U[:, len(R) :]
         else:
-            V = self._smooth(A, l1, l2)
-        W = V[:-1].T / scale
-        return W, V[-1] - W @ mean
+            V, b = self._optimum(A, l1, l2)
+        W = V / spread
+        return W, b - W @ mean
 
-    def _smooth(self, A, l1, l2):
-        """L-BFGS-B: on whitened columns, or with each weight split by sign for L1."""
-        k, width = self.Y.shape[1], A.shape[1]
-        unit = 1.0 if self.loss in ("poisson", "gamma") else max(self.Y.std(), 1e-12)
-        start = np.zeros((width, k))
-        if self.l1 or self.positive:
-            basis = np.hstack([np.eye(width), -np.eye(width)])
-            price = np.tile(l1, 2)[:, None]
-            upper = np.full((2 * width, k), np.inf)
-            upper[width:-1] = 0 if self.positive else np.inf
-            bounds = optimize.Bounds(0, upper.ravel())
+    def least_norm(self):
+        """The least-squares weights of least norm in the units of X, intercepts, and the rank."""
+        A, mean, spread = self._standardised(dense=True)
+        root, level = np.sqrt(self.s[self.s > 0])[:, None], self.s @ self.Y * self.fit_intercept
+        U, values, directions = np.linalg.svd(root * A, full_matrices=False)
+        rank = np.count_nonzero(values > 100 * _RANK_CUT * values[0])
+        fitted = (U.T @ (root * (self.Y[self.s > 0] - level)))[:rank] / values[:rank, None]
+        Q, R = barrier.row_space(directions[:rank] * np.where(spread < np.inf, spread, 0))
+        W = (Q @ linalg.solve_triangular(R, fitted, trans="T")).T
+        return W, level - W @ mean, rank
+
+    def _standardised(self, dense=False):
+        """The rows that have weight, each column's centre, and its spread: infinite if none."""
+        X, s = self.X[self.s > 0], self.s[self.s > 0]
+        if sparse.issparse(X) and (dense or min(X.shape) <= _DENSE_SIDE):
+            X = X.toarray()
+        mean = s @ X * self.fit_intercept
+        if sparse.issparse(X):
+            X = sparse.csr_array(X)
+            mean *= (X != 0).sum(axis=0) > len(s) / 2
+            X = X - sparse.csr_array(np.ones((len(s), 1))) @ sparse.csr_array(mean[None])
         else:
-            values, vectors = np.linalg.eigh(A.T @ (self.s[:, None] * A) + np.diag(l2))
-            basis = vectors[:, values > 1e-13] / np.sqrt(values[values > 1e-13])
-            price, bounds = np.zeros((basis.shape[1], 1)), None
-        if self.fit_intercept and self.loss in ("poisson", "gamma"):
-            start[-1] = np.log(self.s @ self.Y)
+            X = X - mean
+            error = s @ X * self.fit_intercept
+            X, mean = X - error, mean + error
+        spread = np.sqrt(s @ (X * X))
+        spread[spread <= _RANK_CUT * abs(mean)] = np.inf
+        return X @ sparse.diags_array(1 / spread), mean, spread
 
-        def objective(flat):
-            U = unit * flat.reshape(-1, k)
-            V = start + basis @ U
-            losses, slopes = self.terms(A @ V)
-            value = self.s @ losses + (l2 @ V**2).sum() / 2 + (price * U).sum()
-            gradient = basis.T @ (A.T @ (self.s[:, None] * slopes) + l2[:, None] * V) + price
-            return value, unit * gradient.ravel()
-
-        flat = np.zeros(basis.shape[1] * k)
-        first = objective(flat)[0]
-        options = {"ftol": 1e-15, "gtol": 1e-11, "maxiter": 5000, "maxcor": 30}
-        with np.errstate(all="ignore"):
-            for _ in range(2):
-                flat = optimize.minimize(
-                    lambda x: tuple(part / first for part in objective(x)),
-                    flat, jac=True, method="L-BFGS-B", bounds=bounds, options=options,
-                ).x  # fmt: skip
-        return start + basis @ (unit * flat.reshape(-1, k))
-
-    def _kinked(self, A, y, l1, l2):
-        """A primal-dual interior-point solve of: min s'e + penalty, e above each line."""
-        n, width = A.shape
-        if self.loss == "hinge":
-            lines = [(0 * y, 0 * y), (-y, 1 + 0 * y)]
-        elif self.loss == "quantile":
-            q = self.shape["quantile"]
-            lines = [(1 - q + 0 * y, (q - 1) * y), (-q + 0 * y, q * y)]
+    def _optimum(self, A, l1, l2):
+        """The weights and intercepts for standardised rows, given each column's penalties."""
+        Y, s, d = self.Y[self.s > 0], self.s[self.s > 0], A.shape[1]
+        ones, dense = np.full((len(s), 1), float(self.fit_intercept)), not sparse.issparse(A)
+        A = np.hstack([A, ones]) if dense else sparse.hstack([A, ones], "csr")
+        l1, l2, signed = np.append(l1, 0), np.append(l2, 0), (np.arange(d + 1) < d) & self.positive
+        if self.loss == "squared_error" and dense and not (l1.any() or self.positive):
+            rows = np.vstack([np.sqrt(s)[:, None] * A, np.diag(np.sqrt(l2))[l2 > 0]])
+            size = np.sqrt(1 + l2)
+            targets = np.pad(np.sqrt(s)[:, None] * Y, [(0, len(rows) - len(s)), (0, 0)])
+            V = np.linalg.lstsq(rows / size, targets, rcond=_RANK_CUT)[0].T / size
+        elif self.softmax:
+            k = Y.shape[1]
+            A = np.kron(np.eye(k), A) if dense else sparse.block_diag([A] * k, "csr")
+            by_weight = (np.tile(part, k) for part in (l1, l2, signed))
+            V = _minimum(barrier.Terms(A, Y.T.ravel(), s, "softmax", {}, *by_weight)).reshape(k, -1)
         else:
-            e = self.shape["epsilon"]
-            lines = [(0 * y, 0 * y), (1 + 0 * y, -y - e), (-1 + 0 * y, y - e)]
-        # The L1 term and the sign constraints are more rows of the same form.
-        wall = 1e3 * self.positive * (np.arange(width) < width - 1)
-        extra = [l1, -l1 - wall, l1][: len(lines)]
-        A, s = np.vstack([A, np.eye(width)]), np.append(self.s, np.full(width, 1 / n))
-        slope = np.array(
-            [np.append(a, n * more) for (a, _), more in zip(lines, extra, strict=True)]
-        )
-        offset = np.array([np.append(b, np.zeros(width)) for _, b in lines])
-        s = np.maximum(s, 1e-300)
-        v, top = np.zeros(width), offset.max(axis=0) + abs(offset).mean() + 1e-9
-        dual = np.tile(s / len(lines), (len(lines), 1))
-        for _ in range(200):
-            slack = top - slope * (A @ v) - offset
-            if (slack * dual).sum() < 1e-9 * (s @ abs(top)) or slack.min() <= 0:
-                break
-            ratio, aim = (
-                dual / slack,
-                0.2 * (slack * dual).sum() * s / (s.sum() * len(lines)) / slack,
-            )
-            mass = ratio.sum(axis=0)
-            lean = (ratio * slope).sum(axis=0) / mass
-            spare = aim.sum(axis=0) - s
-            H = A.T @ ((ratio * (slope - lean) ** 2).sum(axis=0)[:, None] * A) + np.diag(l2)
-            g = A.T @ ((aim * slope).sum(axis=0) - lean * spare) + l2 * v
-            dv = -np.linalg.solve(H + np.diag(1e-13 * H.diagonal() + 1e-300), g)
-            dtop = spare / mass + lean * (A @ dv)
-            dslack = dtop - slope * (A @ dv)
-            ddual = aim - dual - ratio * dslack
-            length = 0.98 / max(1, (-dslack / slack).max(), (-ddual / dual).max())
-            v, top, dual = v + length * dv, top + length * dtop, dual + length * ddual
-        return v
+            each = (barrier.Terms(A, y, s, self.loss, self.shape, l1, l2, signed) for y in Y.T)
+            V = np.array([_minimum(terms) for terms in each])
+        return V[:, :-1], V[:, -1] * self.fit_intercept
+
+
+def _minimum(terms):
+    """Start the barrier method near the best constant."""
+    A, y, s = terms[:3]
+
+    def value(v):
+        if terms.loss == "softmax":
+            logs = special.log_softmax((A @ v).reshape(-1, len(s)), axis=0)
+            losses = -(logs * (y.reshape(logs.shape) > 0)).sum(axis=0)
+        else:
+            losses = pointwise(terms.loss, y, A @ v, **terms.shape)[0]
+        return s @ losses + terms.l1 @ abs(v) + terms.l2 @ v**2 / 2
+
+    level, unit, has_intercept = 0.0, 1.0, A[0, -1] != 0
+    if terms.loss in ("poisson", "gamma"):
+        level = np.log(s @ y or 1.0)
+    elif terms.loss != "softmax":
+        level = np.median(y) * has_intercept
+        unit = s @ abs(y - level) or 1.0
+    v = terms.signed * 0.1 * unit / (abs(A).sum(axis=1).max() + 1 + unit * terms.l1)
+    v[-1] = level * has_intercept
+    return barrier.minimise(terms, v, unit, value)
 
 
 def gap(model, X, y, weights=None):
@@ -191,16 +196,21 @@ def gap(model, X, y, weights=None):
 def logistic_gap(model, X, y):
     """The gap to scikit-learn's Newton solver, started from the model where it fails alone."""
     problem = Problem(model, X, y)
-    found = problem.value(model.coef_, model.intercept_)
+    if not problem.scale.all():
+        return problem.gap(model)
+    # In these units the penalty is a plain one.
+    X, coef = X / problem.scale, model.coef_ * problem.scale
+    problem.X, problem.scale = X, np.ones(X.shape[1])
+    found = problem.value(coef, model.intercept_)
     exact = LogisticRegression(
-        C=1 / (model.alpha * len(y)), solver="newton-cholesky", tol=1e-12, warm_start=True
+        C=1 / (problem.l2 * len(y)), solver="newton-cholesky", tol=1e-12, warm_start=True
     )
     with warnings.catch_warnings(action="ignore"):
         if problem.value(exact.fit(X, y).coef_, exact.intercept_) > found * (1 + 1e-9):
-            exact.coef_, exact.intercept_ = model.coef_.copy(), model.intercept_.copy()
+            exact.coef_, exact.intercept_ = coef, model.intercept_.copy()
             exact.fit(X, y)
     # Wherever it started, a zero gradient makes it the optimum.
     slopes = problem.terms(X @ exact.coef_.T + exact.intercept_)[1]
-    gradient = slopes.T @ X / len(y) + model.alpha * exact.coef_
+    gradient = slopes.T @ X / len(y) + problem.l2 * exact.coef_
     assert abs(gradient / np.sqrt((X**2).mean(axis=0) + 1e-300)).max() < 1e-7
     return found / problem.value(exact.coef_, exact.intercept_) - 1
