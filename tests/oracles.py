@@ -25,6 +25,12 @@ _RANK_CUT = 1e-13
 _DENSE_SIDE = 300
 
 
+def _half_deviance(y, z):
+    """Poisson's, which stays finite where exp(z) would underflow."""
+    floor = np.log(np.finfo(float).tiny) / 2
+    return special.kl_div(y, np.exp(np.maximum(z, floor))) + y * np.maximum(floor - z, 0)
+
+
 def pointwise(loss, y, z, epsilon=0.1, quantile=0.5):
     """The value and the slope of a loss; class targets are +1 and -1."""
     r, m = z - y, y * z
@@ -35,7 +41,7 @@ def pointwise(loss, y, z, epsilon=0.1, quantile=0.5):
         "epsilon_insensitive": lambda: (excess, np.sign(r) * (excess > 0)),
         "squared_epsilon_insensitive": lambda: (excess**2, 2 * np.sign(r) * excess),
         "quantile": lambda: (np.maximum(-quantile * r, (1 - quantile) * r), (r > 0) - quantile),
-        "poisson": lambda: (special.kl_div(y, np.exp(z)), np.exp(z) - y),
+        "poisson": lambda: (_half_deviance(y, z), np.exp(z) - y),
         "gamma": lambda: (y * np.exp(-z) - 1 + z - np.log(y), 1 - y * np.exp(-z)),
         "log_loss": lambda: (np.logaddexp(0, -m), -y * special.expit(-m)),
         "hinge": lambda: (short, -y * (m <= 1)),

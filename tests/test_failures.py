@@ -81,6 +81,8 @@ def test_a_warning_raised_as_an_error_changes_nothing():
 def test_every_parameter_refuses_nonsense_by_name(Model, method, value):
     X, y = base_data(Model)
     for name in Model().get_params():
+        if name == "penalty_scale" and np.ndim(value):
+            continue  # Only its length is wrong, which has a message of its own.
         model = Model(**{name: value})
         match = f"{name} must be .*Got {name}={re.escape(repr(value))}"
         assert_refused(model, lambda model=model: getattr(model, method)(X, y), match)

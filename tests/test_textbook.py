@@ -85,7 +85,7 @@ def reference(model, X, y, weights=None):
             rows, t = slice(start, start + size), len(iterates) + 1
             problem.Y = Y[rows]
             g = (s[rows, None] * problem.terms(A[rows] @ w.T)[1]).T @ A[rows] / len(A[rows])
-            g[:, :-1] += problem.l2 * w[:, :-1]
+            g[:, :-1] += problem.l2 * problem.scale**2 * w[:, :-1]
             if p["optimizer"] in ("momentum", "nesterov"):
                 m = mu * m + g
                 g = m if p["optimizer"] == "momentum" else g + mu * m

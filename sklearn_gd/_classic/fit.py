@@ -34,7 +34,9 @@ class _Run:
             block = classic.row_major(objective)
             self.block = block.replace(weights=block.weights * (self.n_rows / weight))
         self.first_eta = self.eta = settings.eta or rates.stable_rate(objective, self.block)
-        self.stepper = classic.Stepper(classic.Rule(settings), model, self.block)
+        self.stepper = classic.Stepper(
+            classic.Update(settings, objective.outputs), model, self.block
+        )
         self.seed = classic.seed_array(settings, seed)
         self.values: list[float] = []
         self.best, self.stalls = math.inf, 0
@@ -44,10 +46,8 @@ class _Run:
 
     def epochs(self, block: Block) -> Iterator[tuple[Array, float, float]]:
         """Yield each epoch's model, J and rate."""
-        settings, objective, order = self.settings, self.objective, classic.row_order(block)
-        advance = partial(
-            self.stepper.epochs, block, objective.outputs, objective.shape, order, self.seed
-        )
+        settings, objective = self.settings, self.objective
+        advance = partial(self.stepper.epochs, block, classic.row_order(block), self.seed)
         aside = Objective(InMemory(block, n_jobs=1), settings, objective.outputs)
         while True:
             # Epochs that cannot be the last run together, and one pass scores them all.
@@ -112,18 +112,16 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
     run = _Run(objective, model, seed, monitor)
     rows = min(settings.batch_size, run.n_rows) if run.block else run.n_rows
     steps_per_epoch = -(-run.n_rows // rows)
-    can_explode = classic.can_explode(settings)
-    limit = _EXPLODED * reference if can_explode and reference else math.inf
 
     for model, value, rate in run.epochs(run.block) if run.block else run.steps():
-        if not (value <= limit and math.isfinite(value)):
+        if rates.has_diverged(settings, value, _EXPLODED * reference):
             rates.diverged(objective, run.block, rate, value)
         stalled = run.stalled(value)
         step = rate / (len(run.values) * steps_per_epoch) ** settings.power_t
         if monitor.record(value, step, rows, model.view) or stalled:
             break
     growing = not run.block and len(run.values) > 2 and _monotone(run.values[-6:], 1)
-    if can_explode and value > (1 if growing else _ENDED_HIGH) * reference > 0:
+    if rates.has_diverged(settings, value, (1 if growing else _ENDED_HIGH) * reference):
         rates.diverged(objective, run.block, rate, value)
     converged, reason = _verdict(run, model, stalled, baseline_loss, reference)
     return Outcome(model, converged, reason, _memory(run, model, seed, reference))
@@ -132,8 +130,9 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
 def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_stream.Memory:
     settings, weight = run.settings, float(run.objective.targets[0])
     memory = classic_stream.begin(run.seed.item() if settings.shuffle else seed)
-    memory.update(calls=len(run.values), weight=weight, count=int(run.n_rows))
-    memory.update(scale=float(reference * weight), eta=math.inf if settings.eta else run.eta)
+    memory["calls"], memory["weight"], memory["count"] = len(run.values), weight, int(run.n_rows)
+    memory["scale"] = float(reference * weight)
+    memory["eta"] = math.inf if settings.eta else run.eta
     return classic_stream.remember(memory, run.stepper, model)
 
 

@@ -12,6 +12,9 @@ from .._problem.exceptions import DivergenceError
 from .._problem.objective import NotFiniteError, Objective, Outputs
 from .._problem.settings import Settings
 
+# These move each weight by about eta a step, whatever the gradient.
+_NORMALISED = ("adagrad", "adam")
+
 
 def _stiffness(block: Block, rows: Array | slice, settings: Settings) -> Array | float:
     """The curvature of each row's loss on the way from zero to a good fit."""
@@ -57,9 +60,10 @@ def _without_targets(block: Block, position: int) -> Block:
 
 def rate_for(curvature: Any, settings: Settings) -> Any:
     """A rate that suits the optimizer, given the curvature that one step meets."""
-    curvature = curvature + settings.l2 + 1e-300
-    if settings.optimizer in ("adagrad", "adam"):
-        # These move each weight by about eta a step, whatever the gradient.
+    scales = settings.penalty_scale
+    largest_l2 = settings.l2 if scales is None else settings.l2 * scales.max() ** 2
+    curvature = curvature + largest_l2 + 1e-300
+    if settings.optimizer in _NORMALISED:
         return (1.0 if settings.optimizer == "adagrad" else 0.03) / np.sqrt(curvature)
     # The margin below the limit, 2 / curvature, also keeps the noise of "sgd" low.
     rate = (1.0 if settings.solver == "batch" else 0.25) / curvature
@@ -77,6 +81,14 @@ def stable_rate(objective: Objective, block: Block | None) -> float:
     if not math.isfinite(curvature):
         raise NotFiniteError
     return float(rate_for(curvature, settings))
+
+
+def has_diverged(settings: Settings, value: float, limit: float) -> bool:
+    """Whether a loss is not finite, or has passed a positive limit by feeding on itself."""
+    if not math.isfinite(value):
+        return True
+    # Errors feed on themselves only where the step grows with the error.
+    return value > limit > 0 and not (settings.loss.bounded or settings.optimizer in _NORMALISED)
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,7 @@
 """The textbook updates, with exactly the settings given."""
 
 import math
-from typing import Any
+import zlib
 
 import numpy as np
 
@@ -10,111 +10,133 @@ from .._data.block import NO_STACK, aligned_zeros
 from .._kernels import updates
 from .._kernels.backend.simd import LANES, whole_vectors
 from .._kernels.compiler import Array
-from .._kernels.epochs import epoch_scratch, run_epochs
-from .._problem.objective import Objective, Outputs
+from .._kernels.epochs import Visit, epoch_scratch, run_epochs
+from .._kernels.updates import CLOCK_FIELDS, WEIGHT, Marks, Planes, Rule, Storage
+from .._problem.objective import Objective, Outputs, loss_shape
 from .._problem.settings import Settings
 
-_NO_INDICES, _NO_MARKS = np.empty(0, np.int64), np.empty((updates.LISTED + 1, 0))
-_STATE = "slots", "marks", "clock", "touched"
+_NO_INDICES, _NO_SCALES = np.empty(0, np.int64), np.empty(0)
+_NO_MARKS = np.empty((len(Marks._fields), 0))
+_GRADIENT = Planes._fields.index("gradient")
+_STEPS, _SCALE, _PENDING = map(CLOCK_FIELDS.index, ("steps", "scale", "pending"))
+_START = np.array([float(name == "scale") for name in CLOCK_FIELDS])
 # Multiply-adds per kernel call: few enough for Ctrl-C to be felt at once.
 _CALL_WORK = 2**26
+# A row costs as much as so many more entries, and an indirect step as so many direct ones.
+_ROW_OVERHEAD, _INDIRECT_COST = 30, 8
 
 
-def can_explode(settings: Settings) -> bool:
-    """Whether errors can feed on themselves: the step must grow with the error."""
-    return not settings.loss.bounded and settings.optimizer not in ("adagrad", "adam")
+class Update:
+    """The settings and the outputs, as kernels take them."""
 
-
-class Rule:
-    """The settings as kernels take them."""
-
-    def __init__(self, settings: Settings) -> None:
-        simple = settings.optimizer == "plain" and settings.batch_size == 1
-        extras = settings.constrained or settings.average
+    def __init__(self, settings: Settings, outputs: Outputs) -> None:
+        self.outputs, self.shape = outputs, loss_shape(settings)
+        scales = settings.penalty_scale if settings.l1 or settings.l2 else None
+        self.scaled, self.scales = scales is not None, _NO_SCALES if scales is None else scales
+        plain = settings.optimizer == "plain"
+        # Whether each step decays every weight, even on sparse rows.
+        self.decays_all = self.scaled and plain and settings.l2 > 0
+        extras = settings.constrained or settings.average or self.scaled
         # Whether each row updates the weights at once, with no other state.
-        self.direct = simple and settings.solver == "sgd" and not extras
-        numbers = (
-            updates.OPTIMIZERS.index(settings.optimizer), settings.momentum, settings.power_t,
-            settings.l1, settings.l2, settings.positive, settings.fit_intercept,
-            settings.batch_size, settings.average,
-        )  # fmt: skip
-        self.options = np.array(numbers, np.float64)
+        self.direct = plain and settings.batch_size == 1 and settings.solver == "sgd" and not extras
+        rule = Rule(
+            optimizer=updates.OPTIMIZERS.index(settings.optimizer),
+            momentum=float(settings.momentum),
+            power_t=settings.power_t,
+            l1=settings.l1,
+            l2=settings.l2,
+            positive=settings.positive,
+            intercept=float(settings.fit_intercept),
+            batch_size=float(settings.batch_size),
+            average_from=float(settings.average),
+        )
+        self.numbers = tuple(rule)
         # Names the settings whose change makes the optimizer's state meaningless.
         flags = (settings.batch_size, bool(settings.l1), settings.average, settings.positive)
         self.name = f"{settings.solver} {settings.optimizer} {flags}"
+        if self.scaled:
+            self.name += f" {zlib.crc32(self.scales.astype('<f8').tobytes())}"
 
 
 class Stepper:
     """The optimizer's state, and the steps that advance it in place."""
 
     def __init__(
-        self, rule: Rule, model: Array, block: Block | None, saved: dict[str, Any] | None = None
+        self, update: Update, model: Array, block: Block | None, saved: Storage | None = None
     ) -> None:
-        self.rule, (k, width) = rule, model.shape
-        self.flipped = rule.direct and block is not None and block.flips(k)
+        self.update, (k, width) = update, model.shape
+        self.flipped = update.direct and block is not None and block.flips(k)
         if saved is not None:
-            self.slots, self.marks, self.clock, self.touched = (
-                np.array(saved[name]) for name in _STATE
-            )
+            self.storage = Storage(*map(np.array, saved))
             return
-        self.marks, self.touched = _NO_MARKS, _NO_INDICES
+        marks, touched = _NO_MARKS, _NO_INDICES
         if self.flipped:
-            self.slots = aligned_zeros(width, whole_vectors(k), 1)
-        elif rule.direct:  # The intercept has a vector of its own.
-            self.slots = aligned_zeros(1, k, whole_vectors(width - 1) + LANES)
+            slots = aligned_zeros(width, whole_vectors(k), 1)
+        elif update.direct:  # The intercept has a vector of its own.
+            slots = aligned_zeros(1, k, whole_vectors(width - 1) + LANES)
         else:
-            self.slots = aligned_zeros(updates.PAID + 1, k, width)
-            self.marks = np.zeros((updates.LISTED + 1, width))
-            self.touched = np.zeros(width, np.int64)
-        weights = (self.slots.T[:, :k] if self.flipped else self.slots)[updates.WEIGHT]
+            slots = aligned_zeros(len(Planes._fields), k, width)
+            marks = np.zeros((len(Marks._fields) - (not update.scaled), width))
+            touched = np.zeros(width, np.int64)
+        weights = (slots.T[:, :k] if self.flipped else slots)[WEIGHT]
         weights[:, : width - 1], weights[:, -1] = model[:, :-1], model[:, -1]
-        self.clock = np.zeros(updates.TOUCHED + 1)
-        self.clock[updates.SCALE] = 1.0
+        self.storage = Storage(slots, marks, _START.copy(), touched)
 
-    def state(self) -> dict[str, Array]:
-        return {name: getattr(self, name) for name in _STATE}
+    @property
+    def steps(self) -> float:
+        return self.storage.clock.item(_STEPS)
+
+    @steps.setter
+    def steps(self, count: float) -> None:
+        self.storage.clock[_STEPS] = count
+
+    @property
+    def pending(self) -> float:
+        """The rows of an unfinished mini-batch."""
+        return self.storage.clock.item(_PENDING)
 
     def epochs(
-        self, block: Block, outputs: Outputs, shape: Array, order: Array, seed: Array,
-        rates: Array, finish: bool = True,
-    ) -> Array:  # fmt: skip
+        self, block: Block, order: Array, seed: Array, rates: Array, finish: bool = True
+    ) -> Array:
         """Run one epoch for each row of `rates`; return the model after each."""
-        k, n, direct = len(outputs.columns), len(order), self.rule.direct
-        kernel = run_epochs(block.layout, outputs.evaluate, direct, k == 1, self.flipped)
+        update, outputs = self.update, self.update.outputs
+        k, n, direct = len(outputs.columns), len(order), update.direct
+        kernel = run_epochs(
+            block.layout, outputs.evaluate, direct, k == 1, self.flipped, update.scaled
+        )
         models = np.empty((len(rates), k, block.n_features + 1))
-
-        def visit(start: int, stop: int, rates: Array, models: Array) -> None:
-            kernel(
-                block.rows, block.y, block.weights, block.labelled, outputs.columns, shape, order,
-                seed, start, stop, finish and stop == n, rates, self.rule.options, self.slots,
-                self.marks, self.clock, self.touched, models, np.zeros(epoch_scratch(k)),
-            )  # fmt: skip
-
-        row_work = k * (block.size // block.n_rows + 30) * (1 if direct else 8)
-        length = _CALL_WORK // row_work + 1
+        # A `Targets` and a `Visit`, unnamed: naming them would slow a call on one row.
+        targets = block.y, block.weights, block.labelled, outputs.columns, update.shape
+        state, room = (tuple(self.storage), update.numbers, update.scales), epoch_scratch(k)
+        entries = block.size // block.n_rows + _ROW_OVERHEAD + update.decays_all * block.n_features
+        length = _CALL_WORK // (k * entries * (1 if direct else _INDIRECT_COST)) + 1
         if n * len(rates) <= length:
-            visit(0, n, rates, models)
+            whole = order, seed, rates, 0, n, finish, models
+            kernel(block.rows, targets, whole, *state, np.zeros(room))
             return models
         together = max(length // n, 1)
         for epoch in range(0, len(rates), together):
-            own = slice(epoch, epoch + together)
+            some = slice(epoch, epoch + together)
             for start in range(0, n, length):
                 stop = min(start + length, n)
-                visit(start, stop, rates[own], models[own] if stop == n else NO_STACK)
+                out = models[some] if stop == n else NO_STACK
+                visit = Visit(order, seed, rates[some], start, stop, finish and stop == n, out)
+                kernel(block.rows, targets, tuple(visit), *state, np.zeros(room))
         return models
 
     def iterate(self) -> Array:
         """The weights after a full-batch step; with averaging, not the model."""
-        weights = self.slots[updates.WEIGHT].copy()
-        weights[:, :-1] *= self.clock[updates.SCALE]
+        weights = self.storage.slots[WEIGHT].copy()
+        weights[:, :-1] *= self.storage.clock[_SCALE]
         return weights
 
     def step(self, gradient: Array, rows: int, rate: float) -> Array:
         """Step on the mean gradient of some rows; return the model."""
-        np.multiply(gradient, rows, out=self.slots[updates.GRADIENT])
-        self.clock[updates.PENDING] = rows
-        out = np.empty(gradient.shape)
-        updates.full_step()(self.slots, self.marks, self.clock, self.rule.options, rate, out)
+        storage, update, out = self.storage, self.update, np.empty(gradient.shape)
+        np.multiply(gradient, rows, out=storage.slots[_GRADIENT])
+        storage.clock[_PENDING] = rows
+        kernel = updates.full_step("", update.scaled)
+        kernel(tuple(storage), update.numbers, update.scales, rate, out)
         return out
 
 

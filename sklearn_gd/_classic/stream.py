@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
 from .._data import Block, InMemory
-from .._kernels import updates
 from .._kernels.compiler import Array
 from .._kernels.stream import batch_scratch, chunk_losses
+from .._kernels.updates import Storage
 from .._online.stream import Memory
-from .._problem.objective import NotFiniteError, Objective, Outputs, loss_shape
+from .._problem.objective import NotFiniteError, Objective, Outputs
 from .._problem.settings import Settings
 from . import rates
 from . import stepper as classic
@@ -19,19 +20,63 @@ from . import stepper as classic
 _EXPLODED = 1e3
 
 
-def begin(seed: int) -> Memory:
-    """`eta` is the lowest stable rate so far, and `scale` the zero model's summed loss."""
-    counts = {"calls": 0, "steps": 0.0, "weight": 0.0, "count": 0}
-    return {"method": "classic", "seed": seed, "eta": math.inf, "scale": 0.0, **counts}
+class SavedOptimizer(TypedDict):
+    """The fields of a `Storage`, with the update's name and the model that they stand for."""
+
+    rule: str
+    model: Array
+    slots: Array
+    marks: Array
+    clock: Array
+    touched: Array
 
 
-def remember(memory: Memory, stepper: classic.Stepper, model: Array) -> Memory:
+class Progress(TypedDict):
+    """The memory of a classic model, as it is saved."""
+
+    method: str
+    seed: int
+    # The lowest stable rate so far.
+    eta: float
+    # The zero model's summed loss.
+    scale: float
+    calls: int
+    steps: float
+    # The total weight, and the number, of the rows seen.
+    weight: float
+    count: int
+    optimizer: NotRequired[SavedOptimizer]
+
+
+def begin(seed: int) -> Progress:
+    """The memory before any row."""
+    return Progress(
+        method="classic",
+        seed=seed,
+        eta=math.inf,
+        scale=0.0,
+        calls=0,
+        steps=0.0,
+        weight=0.0,
+        count=0,
+    )
+
+
+def remember(memory: Progress, stepper: classic.Stepper, model: Array) -> Memory:
     """Add the optimizer's state to a memory."""
-    memory["steps"] = stepper.clock.item(updates.STEPS)
+    memory["steps"] = stepper.steps
     memory.pop("optimizer", None)
-    if not stepper.rule.direct:
-        memory["optimizer"] = {"rule": stepper.rule.name, "model": model.copy(), **stepper.state()}
-    return memory
+    if not stepper.update.direct:
+        slots, marks, clock, touched = stepper.storage
+        memory["optimizer"] = {
+            "rule": stepper.update.name,
+            "model": model.copy(),
+            "slots": slots,
+            "marks": marks,
+            "clock": clock,
+            "touched": touched,
+        }
+    return cast(Memory, memory)
 
 
 class Stream:
@@ -39,27 +84,29 @@ class Stream:
 
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self.settings, self.outputs = settings, outputs
-        self.shape, self.rule = loss_shape(settings), classic.Rule(settings)
+        self._update = classic.Update(settings, outputs)
 
     def update(
-        self, block: Block, model: Array, memory: Memory | None, seed: Callable[[], int]
+        self, block: Block, model: Array, saved: Memory | None, seed: Callable[[], int]
     ) -> tuple[Array, Memory, float]:
         """Learn from rows with positive weights.
 
         Returns the model, a new memory, and the rows' summed loss beforehand.
         """
         settings, outputs, block = self.settings, self.outputs, block.row_major()
-        memory = memory.copy() if memory and memory["method"] == "classic" else begin(seed())
+        resumed = saved and saved["method"] == "classic"
+        memory = cast(Progress, saved).copy() if resumed else begin(seed())
         stepper = self._resume(block, model, memory)
         if settings.solver == "sgd":
             moved, rate, rows = self._epoch(block, stepper, memory)
         else:
             moved, rate, rows = *self._step(self._objective(block), stepper, memory), None
 
+        targets = block.y, block.weights, block.labelled, outputs.columns, outputs.group
+        spare = np.empty(batch_scratch(len(model), block.n_rows))
         before, after, zero = chunk_losses(block.layout, outputs.evaluate)(
-            block.rows, block.y, block.weights, block.labelled, outputs.columns, outputs.group,
-            self.shape, model, moved, np.empty(batch_scratch(len(model), block.n_rows)),
-        )  # fmt: skip
+            block.rows, *targets, self._update.shape, model, moved, spare
+        )
         if not math.isfinite(before):
             raise NotFiniteError
         weight, scale = block.total_weight(), zero if memory["calls"] else max(zero, before)
@@ -68,9 +115,7 @@ class Stream:
         memory["count"] += block.n_rows
         memory["calls"] += 1
         usual = max(scale, memory["scale"] * weight / memory["weight"])
-        if not math.isfinite(after) or (
-            after > _EXPLODED * usual > 0 and classic.can_explode(settings)
-        ):
+        if rates.has_diverged(settings, after, _EXPLODED * usual):
             rates.diverged(self._objective(block), rows, rate, after / weight)
         return moved, remember(memory, stepper, moved), before
 
@@ -79,7 +124,7 @@ class Stream:
 
     @np.errstate(all="ignore")
     def _step(
-        self, objective: Objective, stepper: classic.Stepper, memory: Memory
+        self, objective: Objective, stepper: classic.Stepper, memory: Progress
     ) -> tuple[Array, float]:
         settings = self.settings
         gradient = objective.sums_at(stepper.iterate()[None], with_gradient=True).gradient
@@ -88,18 +133,19 @@ class Stream:
         rate = classic.scheduled(settings, settings.eta or memory["eta"], memory["calls"])
         return stepper.step(gradient, objective.data.n_rows, rate), rate
 
-    def _resume(self, block: Block, model: Array, memory: Memory) -> classic.Stepper:
+    def _resume(self, block: Block, model: Array, memory: Progress) -> classic.Stepper:
         """Carry on with the saved optimizer, unless its settings or the weights were changed."""
         saved = memory.get("optimizer")
-        if saved and saved["rule"] == self.rule.name and np.array_equal(saved["model"], model):
-            return classic.Stepper(self.rule, model, block, saved)
-        stepper = classic.Stepper(self.rule, model, block)
+        if saved and saved["rule"] == self._update.name and np.array_equal(saved["model"], model):
+            storage = Storage(saved["slots"], saved["marks"], saved["clock"], saved["touched"])
+            return classic.Stepper(self._update, model, block, storage)
+        stepper = classic.Stepper(self._update, model, block)
         if self.settings.optimizer == "plain":
-            stepper.clock[updates.STEPS] = memory["steps"]
+            stepper.steps = memory["steps"]
         return stepper
 
     def _epoch(
-        self, block: Block, stepper: classic.Stepper, memory: Memory
+        self, block: Block, stepper: classic.Stepper, memory: Progress
     ) -> tuple[Array, float, Block]:
         settings, order = self.settings, np.arange(block.n_rows, dtype=np.int64)
         # Weights and automatic rates depend on earlier rows only, never on the cuts.
@@ -115,13 +161,11 @@ class Stream:
             memory["eta"] = float(etas[-1])
             table = table * (etas[-1:] if settings.shuffle else etas)
         seed = classic.seed_array(settings, memory["seed"])
-        model = stepper.epochs(
-            block, self.outputs, self.shape, order, seed, table, settings.shuffle
-        )[0]
+        model = stepper.epochs(block, order, seed, table, settings.shuffle)[0]
         if settings.shuffle:
             memory["seed"] = seed.item()
-        elif stepper.clock[updates.PENDING]:
+        elif stepper.pending:
             # The model shows the unfinished mini-batch; the next chunk completes it.
-            spare = classic.Stepper(self.rule, model, block, stepper.state())
-            model = spare.epochs(block, self.outputs, self.shape, order[:0], seed, table)[0]
+            spare = classic.Stepper(self._update, model, block, stepper.storage)
+            model = spare.epochs(block, order[:0], seed, table)[0]
         return model, table.item(-1), block

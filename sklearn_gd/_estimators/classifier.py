@@ -120,6 +120,7 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
     __module__ = "sklearn_gd"  # Pickles name the public path.
     _encoding_type = LabelEncoding
     _losses = staticmethod(classification_losses)
+    penalty_scale: Any = None  # For models saved before the parameter existed.
     classes_: Array
 
     def __init__(
@@ -136,6 +137,7 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
         average: bool | int = False,
         penalty: str | None = "l2",
         l1_ratio: float = 0.15,
+        penalty_scale: Any = None,
         alpha: float = 1e-4,
         class_weight: dict[Any, float] | str | None = None,
         fit_intercept: bool = True,

@@ -10,7 +10,7 @@ _PARTS = {
 It minimises, in the units of X and with the intercept unpenalised::
 
     sum_i s_i loss(y_i, x_i W + b) / sum_i s_i
-    + alpha * (l1_ratio * |W|_1 + (1 - l1_ratio) / 2 * |W|_2^2)
+    + alpha * (l1_ratio * |V|_1 + (1 - l1_ratio) / 2 * |V|_2^2),  V = penalty_scale * W
 
 With `eta`, `optimizer`, `learning_rate`, `batch_size` and `average` at their
 defaults, the library chooses the steps and reaches the optimum on raw columns:
@@ -42,6 +42,11 @@ penalty : {"l2", "l1", "elasticnet"} or None, default="l2"
     "l2" and "l1" stand for an `l1_ratio` of 0 and 1.
 l1_ratio : float, default=0.15
     The share of L1 in "elasticnet".
+penalty_scale : array-like of shape (n_features,), default=None
+    A non-negative factor on each column's weights inside the penalty; 0 exempts the
+    column, and None stands for ones. The columns' standard deviations give the penalty
+    of standardised columns. With an L2 part, each classic "plain" step then visits
+    every weight, even on sparse rows.
 """,
     "control": """
 fit_intercept : bool, default=True

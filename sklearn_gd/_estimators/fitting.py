@@ -20,6 +20,7 @@ from .callbacks import Hooks, Observer, run_observed
 from .encodings import Encoding, LabelEncoding
 from .state import new_state
 from .validation import inputs, size
+from .validation.parameters import require_scale_for_each_column
 
 if TYPE_CHECKING:
     from .base import BaseGD
@@ -38,6 +39,7 @@ def fit(
     common = inputs.feature_names(estimator, X)
     encoding, data = load(estimator, settings, X, y, sample_weight)
     common["n_features_in_"] = data.n_features
+    require_scale_for_each_column(settings, data.n_features)
     outputs, seed = Outputs.of(settings, encoding.n_columns, encoding.labelled), estimator._seed()
     size.require_room(len(outputs.columns), data.n_features)
 

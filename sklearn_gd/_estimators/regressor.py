@@ -78,6 +78,7 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
     __module__ = "sklearn_gd"  # Pickles name the public path.
     _encoding_type = RealEncoding
     _losses = staticmethod(regression_losses)
+    penalty_scale: Any = None  # For models saved before the parameter existed.
 
     def __init__(
         self,
@@ -93,6 +94,7 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
         average: bool | int = False,
         penalty: str | None = "l2",
         l1_ratio: float = 0.15,
+        penalty_scale: Any = None,
         alpha: float = 0.0,
         epsilon: float = 0.1,
         quantile: float = 0.5,

@@ -15,6 +15,7 @@ from . import curve as curves
 from .encodings import Encoding, LabelEncoding
 from .state import new_state, trained_with
 from .validation import inputs, size
+from .validation.parameters import require_scale_for_each_column
 
 if TYPE_CHECKING:
     from .base import BaseGD
@@ -59,6 +60,7 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
         model = np.empty((len(plan.stream.outputs.columns), X.shape[1] + 1))
         model[:, :-1], model[:, -1], memory = own["coef_"], own["intercept_"], state["memory"]
 
+    require_scale_for_each_column(settings, X.shape[1])
     encoding, block = plan.encoding.chunk(settings, X, y, weights, classes)
     weight = block.total_weight()
     if len(block.weights) and not block.weights.all():

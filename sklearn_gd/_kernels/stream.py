@@ -17,8 +17,9 @@ from .compiler import (
 from .losses import SMOOTHING, TAIL, WIDTH
 from .rows import dot, target
 
-# The entries of `options`. DECAY is the factor on old weights for each new row.
-L1, L2, POSITIVE, INTERCEPT, DECAY = range(5)
+# The entries of `options`. DECAY is the factor on old weights for each new row. From SCALES
+# on is each column's penalty scale, if there is any.
+L1, L2, POSITIVE, INTERCEPT, DECAY, SCALES = range(6)
 # The entries of `tally`: the weight and the number of the rows remembered, the mean
 # squared norm of a normalised row, and 1 if the stream began with a full fit. Then,
 # for each output, running means of the loss and of the squared slope.

@@ -37,6 +37,7 @@ from .stream import (
     L2,
     NORM,
     POSITIVE,
+    SCALES,
     WEIGHT,
     batch_scratch,
     calibrate,
@@ -55,7 +56,7 @@ _PRIOR = 0.1
 
 def diagonal_scratch(n: int, k: int, longest: int) -> int:
     """The length of `spare` for k outputs and n rows, none with more than `longest` entries."""
-    return batch_scratch(k, n) + 13 * k + 3 + (4 * k + 1) * longest
+    return batch_scratch(k, n) + 13 * k + 3 + (4 * k + 2) * longest
 
 
 @inline
@@ -68,12 +69,22 @@ def _settled(weight: float, gradient: float, curvature: float, penalty: Any) -> 
 
 
 @inline
-def _settle_all(model: Array, memory: Array, penalty: Any) -> None:
+def _scaled(penalty: Any, scales: Array | None, j: int) -> Any:
+    if scales is None:
+        return penalty
+    return penalty[0] * scales[j], penalty[1] * scales[j] ** 2, penalty[2]
+
+
+@inline
+def _settle_all(model: Array, memory: Array, penalty: Any, scales: Array | None) -> None:
     """The penalty grows with the rows seen, also for the weights that no row touched."""
     for c in range(len(model)):
         for j in range(model.shape[1] - 1):
             model[c, j], memory[c, j, GRADIENT] = _settled(
-                model[c, j], memory[c, j, GRADIENT], memory[c, j, CURVATURE], penalty
+                model[c, j],
+                memory[c, j, GRADIENT],
+                memory[c, j, CURVATURE],
+                _scaled(penalty, scales, j),
             )
 
 
@@ -102,26 +113,31 @@ def _scatter(X: Rows, i: int, model: Array, memory: Array, own: Array) -> None:
 
 
 @helper
-def _meet(values: Array, own: Array, prior: float, centred: float, penalty: Any) -> Any:
+def _meet(
+    values: Array, own: Array, prior: float, centred: float, penalty: Any, scales: Array | None
+) -> Any:
     """Grow the prior of columns at a new peak; return the row's score, and its reach."""
     score = reach = 0.0
     for q in range(len(values)):
         x, weight, peak = values[q], own[_WEIGHT, q], own[PEAK, q]
         growth = prior * (x * x - peak) if x * x > peak else 0.0
         bend, gradient = own[CURVATURE, q] + growth, own[GRADIENT, q] + centred * growth * weight
-        weight, own[GRADIENT, q] = _settled(weight, gradient, bend, penalty)
+        factors = _scaled(penalty, scales, q)
+        weight, own[GRADIENT, q] = _settled(weight, gradient, bend, factors)
         own[_WEIGHT, q], own[CURVATURE, q], own[PEAK, q] = weight, bend, max(x * x, peak)
         score += x * weight
-        reach += x * x / (bend + penalty[1]) if bend > 0 else 0.0
+        reach += x * x / (bend + factors[1]) if bend > 0 else 0.0
     return score, reach
 
 
 @helper
-def _learn(values: Array, own: Array, slope: float, curvature: float, penalty: Any) -> None:
+def _learn(
+    values: Array, own: Array, slope: float, curvature: float, penalty: Any, scales: Array | None
+) -> None:
     for q in range(len(values)):
         x, bend = values[q], own[CURVATURE, q]
         own[_WEIGHT, q], own[GRADIENT, q] = _settled(
-            own[_WEIGHT, q], own[GRADIENT, q] + slope * x, bend, penalty
+            own[_WEIGHT, q], own[GRADIENT, q] + slope * x, bend, _scaled(penalty, scales, q)
         )
         own[CURVATURE, q] = bend + curvature * x * x
 
@@ -161,7 +177,7 @@ def _implicit_slopes(
 
 
 @kernel
-def absorb_rows(evaluate: Function) -> Function:
+def absorb_rows(evaluate: Function, scaled: bool) -> Function:
     def run(
         X: Rows, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
         group: Int, shape: Vector, options: Vector, model: OutMatrix, tally: OutVector,
@@ -193,7 +209,11 @@ def absorb_rows(evaluate: Function) -> Function:
         for i in range(n):
             start, stop = span(X, i)
             values, rest = carve(spare, (np.int64(stop - start),))
-            own, _ = carve(rest, (k, 4, len(values)))
+            own, rest = carve(rest, (k, 4, len(values)))
+            gathered, _ = carve(rest, values.shape)
+            for q in range(len(values) if scaled else 0):
+                gathered[q] = options[SCALES:][entry(X, i, start + unsigned(q))[0]]
+            scales = gathered if scaled else None
             _gather(X, i, model, memory, values, own)
             norm = 1.0
             for q in range(len(values)):
@@ -203,7 +223,8 @@ def absorb_rows(evaluate: Function) -> Function:
             tally[NORM] += (norm - tally[NORM]) / count
             for c in range(k):
                 memory[c, d, CURVATURE] = max(memory[c, d, CURVATURE], 0.01 * priors[c])
-                score, reach = _meet(values, own[c], priors[c] * tally[NORM], centred, penalty)
+                prior = priors[c] * tally[NORM]
+                score, reach = _meet(values, own[c], prior, centred, penalty, scales)
                 row[_TARGET, c, 0], row[_SCORE, c, 0] = targets[c, i], score + model[c, d]
                 row[_REACH, c, 0] = reach + intercept / memory[c, d, CURVATURE]
             weight[0] = aged[i]
@@ -213,12 +234,12 @@ def absorb_rows(evaluate: Function) -> Function:
                 slope, curvature = row[_SLOPE, c, 0], curvatures[c, 0]
                 # The row's evidence is shared among all of its weights.
                 curvature /= 1 + curvature * row[_REACH, c, 0]
-                _learn(values, own[c], slope, curvature, penalty)
+                _learn(values, own[c], slope, curvature, penalty, scales)
                 model[c, d] -= intercept * slope / memory[c, d, CURVATURE]
                 memory[c, d, CURVATURE] += curvature
             _scatter(X, i, model, memory, own)
 
-        _settle_all(model, memory, penalty)
+        _settle_all(model, memory, penalty, options[SCALES:] if scaled else None)
         for c in range(k):
             loss += 0.0 * (model[c, d] + memory[c, d, CURVATURE])  # Overflow shows.
         return loss

@@ -35,6 +35,7 @@ from .stream import (
     L2,
     LEVELS,
     POSITIVE,
+    SCALES,
     WEIGHT,
     batch_scratch,
     calibrate,
@@ -204,8 +205,9 @@ def _set_penalties(
     prior = 0.0 if tally[FITTED] else _PRIOR * row_curvature / weight
     for corner in range(0, out.shape[1], d + 1):
         for j in range(d):
-            out[_L1, corner + j] = options[L1] * weight
-            out[_L2, corner + j] = options[L2] * weight + prior * scatter[j]
+            scale = options[SCALES + j] if len(options) > SCALES else 1.0
+            out[_L1, corner + j] = options[L1] * weight * scale
+            out[_L2, corner + j] = options[L2] * weight * scale * scale + prior * scatter[j]
             out[_SIGNED, corner + j], out[_DAMPING, corner + j] = options[POSITIVE], 0.0
         last = corner + d
         out[_L1, last] = out[_L2, last] = out[_SIGNED, last] = 0.0

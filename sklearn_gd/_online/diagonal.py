@@ -53,12 +53,16 @@ def absorb(
     shifted = full is not None and len(full)
     if shifted:
         model[:, -1] += model[:, full] @ centre
+    scaled = len(options) > stream.SCALES
     if memory["columns"] is None:
         used, memory["weights"] = model, memory["weights"].copy()
     else:
         block = _on_known_columns(block, memory)
         used = model.take(memory["columns"], axis=1)
-    loss = stream_diagonal.absorb_rows(block.layout, outputs.evaluate)(
+        if scaled:
+            scales = options[stream.SCALES :][memory["columns"][:-1]]
+            options = np.append(options[: stream.SCALES], scales)
+    loss = stream_diagonal.absorb_rows(block.layout, outputs.evaluate, scaled)(
         block.rows, block.y, block.weights, block.labelled, outputs.columns, outputs.group,
         shape, options, used, memory["tally"], memory["weights"],
         np.empty(stream_diagonal.diagonal_scratch(block.n_rows, len(model), block.n_features)),

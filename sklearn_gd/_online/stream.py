@@ -86,6 +86,8 @@ class Stream:
         decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
         numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
         self.options = np.array(numbers, dtype=np.float64)
+        if settings.penalty_scale is not None:
+            self.options = np.append(self.options, settings.penalty_scale)
 
     @functools.cached_property
     def _absorb_batch(self) -> Any:

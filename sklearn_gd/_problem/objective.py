@@ -1,6 +1,8 @@
 """The one function that every solver minimises.
 
-    J(W, b) = sum_i s_i loss(y_i, x_i W + b) / sum_i s_i + l1 |W|_1 + l2 |W|^2 / 2
+    J(W, b) = sum_i s_i loss(y_i, x_i W + b) / sum_i s_i + l1 |V|_1 + l2 |V|^2 / 2
+
+where V = penalty_scale * W.
 
 A *model* is an array with one row per output: its weights, then its intercept.
 """
@@ -115,6 +117,8 @@ class Objective:
     def penalties(self, models: Array) -> Array:
         """The penalty of each model in a stack."""
         l1, l2, coef = self.settings.l1, self.settings.l2, models[:, :, :-1]
+        if self.settings.penalty_scale is not None:
+            coef = coef * self.settings.penalty_scale
         values = 0.5 * l2 * np.einsum("mij,mij->m", coef, coef) if l2 else np.zeros(len(models))
         return values + l1 * np.abs(coef).sum(axis=(1, 2)) if l1 else values
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._kernels.compiler import Array
 from ..._kernels.losses import Loss
 from ..._kernels.updates import OPTIMIZERS
 from ..._problem.settings import Settings
@@ -94,6 +95,33 @@ def _require(name: str, value: Any, rule: Rule) -> None:
         raise ValueError(f"The parameter {name} must be {rule[0]}. Got {name}={value!r}.")
 
 
+def _read_scales(value: Any) -> Array | None:
+    """`penalty_scale` as an array of its own, which later edits of the user's cannot reach."""
+    if value is None:
+        return None
+    try:
+        scales = np.asarray(value)
+    except (TypeError, ValueError):  # Ragged.
+        scales = np.asarray(None)
+    numeric = scales.ndim == 1 and scales.dtype.kind in "biuf"
+    words = "None or a 1-D array of finite numbers, 0 or more, with one for each column"
+    _require("penalty_scale", value, (words, lambda _: numeric and _all_non_negative(scales)))
+    return scales.astype(np.float64)
+
+
+def _all_non_negative(values: Array) -> bool:
+    return bool(((values >= 0) & (values < math.inf)).all())
+
+
+def require_scale_for_each_column(settings: Settings, n_features: int) -> None:
+    """Kernels check no lengths, so this comes before any of them sees `penalty_scale`."""
+    if settings.penalty_scale is not None and len(settings.penalty_scale) != n_features:
+        raise ValueError(
+            f"penalty_scale has {len(settings.penalty_scale)} entries, but X has {n_features} "
+            "features. It needs one for each column, and none for the intercept."
+        )
+
+
 def read_settings(
     params: dict[str, Any], defaults: dict[str, Any], losses: Callable[..., dict[str, Loss]],
     streaming: bool,
@@ -107,7 +135,12 @@ def read_settings(
         **{name: float(params[name]) for name in ("epsilon", "quantile") if name in params}
     )
     _require("loss", params["loss"], _one_of(*table))
-    changed = {name: value for name, value in changed.items() if value != defaults[name]}
+    # An array has no single answer to `!=`, and nothing but None equals None.
+    changed = {
+        name: value
+        for name, value in changed.items()
+        if defaults[name] is None or value != defaults[name]
+    }
     if params["loss"] == "huber":
         _require("epsilon", params["epsilon"], ("above 0 for loss='huber'", _POSITIVE[1]))
 
@@ -122,7 +155,7 @@ def read_settings(
         loss_parameter=_plain(params.get(table[params["loss"]].parameter or "")),
         l1=alpha * l1_ratio,
         l2=alpha * (1 - l1_ratio),
-        penalty_scale=None,
+        penalty_scale=_read_scales(params["penalty_scale"]),
         positive=bool(params.get("positive")),
         class_weight=params.get("class_weight"),
         automatic=automatic,
@@ -161,6 +194,8 @@ def _unused(
             yield "alpha", "with penalty=None"
     elif not params["alpha"]:
         yield "penalty", "with alpha=0"
+    if not (settings.l1 or settings.l2):
+        yield "penalty_scale", "with alpha=0" if params["penalty"] else "with penalty=None"
     if params["penalty"] != "elasticnet":
         yield "l1_ratio", "unless penalty='elasticnet'"
     if settings.optimizer not in ("momentum", "nesterov", "adam"):
