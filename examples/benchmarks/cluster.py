@@ -61,7 +61,7 @@ def _out_of_core():
         for count in (copies // 10, copies):
             rows = dd.read_parquet([str(path) for path in sorted(Path(folder).iterdir())[:count]])
             model, memory, start = (
-                GDLinearClassifier(),
+                GDLinearClassifier(alpha=1e-4),
                 [psutil.Process().memory_info().rss],
                 time.perf_counter(),
             )
@@ -84,7 +84,10 @@ def _out_of_core():
 
 def _traffic():
     """Count the rounds of a fit, and the bytes that one partition returns in each."""
-    for name, model in ("flights", GDLinearRegressor()), ("flights_late", GDLinearClassifier()):
+    for name, model in (
+        ("flights", GDLinearRegressor()),
+        ("flights_late", GDLinearClassifier(alpha=1e-4)),
+    ):
         for solver in ("sgd", "batch"):
             results = []
 
@@ -115,13 +118,13 @@ def distributed(quick):
     for n_workers in (1, 2):
         with _cluster(n_workers) as cluster, Client(cluster) as client:
             rows = _spread(client, X, y)
-            times += fit_times([GDLinearClassifier()], *rows)
+            times += fit_times([GDLinearClassifier(alpha=1e-4)], *rows)
     yield Row(
         "Dask, two workers", "400,000 x 200, 30 classes", times[1], "one worker", times[0], 1.6
     )
 
     X, _, y = synthetic(4_000_000, 50)
-    ours = GDLinearClassifier()
+    ours = GDLinearClassifier(alpha=1e-4)
     best, results = optimum(ours, X, y), []
     with _cluster(2) as cluster, Client(cluster) as client:
         rows = _spread(client, X, y)

@@ -1,5 +1,7 @@
 """Whole fits: classic epochs, default fits, each loss, and grid search."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import real_data
@@ -68,7 +70,15 @@ def classic_epochs(quick):
 
 
 def _default_classifier(job, case, X, y, target):
-    return race(job, case, GDLinearClassifier(), peers.logistic(X, len(np.unique(y))), X, y, target)
+    return race(
+        job,
+        case,
+        GDLinearClassifier(alpha=1e-4),
+        peers.logistic(X, len(np.unique(y))),
+        X,
+        y,
+        target,
+    )
 
 
 def logistic(quick):
@@ -85,7 +95,7 @@ def logistic(quick):
         yield _default_classifier(job, "tv16 DataFrame, text labels", X, words, 8)
         X, y = real_data.table("flights_late")
         default = {"newton-cholesky": peers.logistic(X, 2)["newton-cholesky"]}
-        yield race(job, "flights_late, one peer", GDLinearClassifier(), default, X, y, 5)
+        yield race(job, "flights_late, one peer", GDLinearClassifier(alpha=1e-4), default, X, y, 5)
 
 
 def least_squares(quick):
@@ -120,7 +130,7 @@ def sparse_text(quick):
 
 def losses(quick):
     """Scaled columns, without which most of these peers never arrive."""
-    R, C = GDLinearRegressor, GDLinearClassifier
+    R, C = GDLinearRegressor, functools.partial(GDLinearClassifier, alpha=1e-4)
     X, y = real_data.table("concrete" if quick else "diamonds")
     prices = "regression table", scale(X), y / y.std()
     X, y = real_data.table("credit" if quick else "tv16")
@@ -167,7 +177,11 @@ def losses(quick):
 
 def small_and_searched(quick):
     X, y = load_iris(return_X_y=True)
-    X, ours, theirs = scale(X), GDLinearClassifier(), LogisticRegression(C=1 / (1e-4 * len(y)))
+    X, ours, theirs = (
+        scale(X),
+        GDLinearClassifier(alpha=1e-4),
+        LogisticRegression(C=1 / (1e-4 * len(y))),
+    )
     times = fit_times([ours, theirs], X, y)
     gaps = [objective(ours, model, X, y) / optimum(ours, X, y) - 1 for model in (ours, theirs)]
     yield Row("Small fit", "scaled Iris", times[0], "LogisticRegression", times[1], 2, *gaps)

@@ -43,6 +43,10 @@ class Figure:
     target: str = ""
 
 
+class HeldOut(Figure):
+    """A ratio of losses on new rows."""
+
+
 def best_times(call, contestants, budget=0.6):
     """The fastest `call(contestant)` of each, from about `budget` seconds or at least two calls.
 
@@ -116,7 +120,7 @@ def optimum(ours, X, y):
         return objective(ours, clone(ours).set_params(tol=1e-9).fit(X, y), X, y)
 
 
-def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0):
+def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0, tolerances=TOLERANCES):
     """Our fit against the fastest peer that reaches `gap`, or else the one that came closest.
 
     `peers` maps a name to a function from a tolerance to an estimator. Each gets the
@@ -127,7 +131,7 @@ def race(job, case, ours, peers, X, y, target, gap=1e-4, patience=30.0):
     results, leader = [], np.inf
     for name, make in peers.items():
         previous = None
-        for tol in TOLERANCES:
+        for tol in tolerances:
             model, start = make(tol), time.perf_counter()
             try:
                 model.fit(X, y)

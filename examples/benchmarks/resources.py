@@ -19,7 +19,7 @@ from .measure import Figure, Row, best_times, fit_times
 _SCRIPT = """
 from sklearn.datasets import load_iris
 from {} import {} as Model
-Model().fit(*load_iris(return_X_y=True))
+Model(alpha=1e-4).fit(*load_iris(return_X_y=True))
 """
 
 
@@ -68,9 +68,9 @@ def memory(quick):
     classic = GDLinearClassifier(eta=1e-3, max_iter=3, tol=None)
     cases = [
         ("regressor, 100 dense columns", GDLinearRegressor(), X, y),
-        ("classifier, 100 dense columns", GDLinearClassifier(), X, labels),
+        ("classifier, 100 dense columns", GDLinearClassifier(alpha=1e-4), X, labels),
         ("classic classifier, 100 dense columns", classic, X, labels),
-        ("classifier, CSR", GDLinearClassifier(), text, sentiment),
+        ("classifier, CSR", GDLinearClassifier(alpha=1e-4), text, sentiment),
     ]
     for case, model, X, y in cases:
         size = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
@@ -108,7 +108,7 @@ def growth(quick):
     }
     for case, make in cases.items():
         X, y = make()
-        model = GDLinearClassifier()
+        model = GDLinearClassifier(alpha=1e-4)
         model.fit(X[:2000], y[:2000] % 3)  # Compiles the kernels.
         tracemalloc.start()
         start = time.perf_counter()

@@ -50,7 +50,7 @@ def one_row(quick):
     frame = pd.DataFrame(X).add_prefix("x")
     pairs = [
         ("regressor", GDLinearRegressor(), SGDRegressor(), y),
-        ("classifier", GDLinearClassifier(), SGDClassifier("log_loss"), labels),
+        ("classifier", GDLinearClassifier(alpha=1e-4), SGDClassifier("log_loss"), labels),
         ("classic regressor", GDLinearRegressor(eta=0.01), SGDRegressor(), y),
     ]
     for form, rows, target in ("array", X, 20), ("DataFrame", frame, 4):
@@ -90,7 +90,7 @@ def chunked(quick):
             "20 dense columns, classifier",
             X,
             labels,
-            GDLinearClassifier(),
+            GDLinearClassifier(alpha=1e-4),
             scaled(SGDClassifier("log_loss")),
         ),
     ]
@@ -98,7 +98,12 @@ def chunked(quick):
         texts, sentiment = real_data.imdb_texts()
         hashed = _shuffled(HashingVectorizer(n_features=2**18).transform(texts), sentiment)
         cases.append(
-            ("2^18 hashed columns, IMDB", *hashed, GDLinearClassifier(), SGDClassifier("log_loss"))
+            (
+                "2^18 hashed columns, IMDB",
+                *hashed,
+                GDLinearClassifier(alpha=1e-4),
+                SGDClassifier("log_loss"),
+            )
         )
     for case, X, y, *models in cases:
         chunks, best = _chunks(X, y, 1000), optimum(models[0], X, y)
@@ -117,7 +122,7 @@ def predictions(quick):
     if not quick:
         cases.append(("IMDB tf-idf", *real_data.imdb()))
     for case, X, y in cases:
-        models = GDLinearClassifier().fit(X, y), LogisticRegression(max_iter=5).fit(X, y)
+        models = GDLinearClassifier(alpha=1e-4).fit(X, y), LogisticRegression(max_iter=5).fit(X, y)
         for method in ("predict", "predict_proba"):
             times = best_times(operator.methodcaller(method, X), models)
             yield Row(
@@ -164,10 +169,12 @@ def one_pass(quick):
             ("shuffled", _shuffled(X, y)),
             ("sorted by class", (X[np.argsort(y)], np.sort(y))),
         ):
-            gaps = "; ".join(f"{gap(GDLinearClassifier(), *rows, size):.3%}" for size in (10, 1000))
+            gaps = "; ".join(
+                f"{gap(GDLinearClassifier(alpha=1e-4), *rows, size):.3%}" for size in (10, 1000)
+            )
             yield Figure(job, f"{name}, {order}", gaps, target if order == "shuffled" else "")
     X, y = load_iris(return_X_y=True)
-    model = GDLinearClassifier()
+    model = GDLinearClassifier(alpha=1e-4)
     scores = [f"{_stream(model, _chunks(X, y, 10)).score(X, y):.2f}" for _ in range(3)]
     yield Figure(
         "Iris in file order, chunks of 10",
@@ -181,7 +188,7 @@ def one_pass(quick):
         ("Fashion-MNIST", real_data.fashion_mnist()),
         ("leaf", real_data.table("leaf")),
     ):
-        found = gap(GDLinearClassifier(), *_shuffled(*rows), 1000)
+        found = gap(GDLinearClassifier(alpha=1e-4), *_shuffled(*rows), 1000)
         yield Figure("One pass, gap (chunks of 1,000)", f"{name}, shuffled", f"{found:.1%}")
     for name, tfidf in ("counts", False), ("tf-idf", True):
         X, y = _shuffled(*real_data.imdb(tfidf))
