@@ -51,6 +51,8 @@ def test_kernels_stay_in_bounds(tmp_path):
             lazy.fit(rows, y, weights).partial_fit(rows[:7], y[:7] + 1).predict(rows[:1])
         C(eta=0.01, **brief).fit(X, y)
         C(solver="batch", eta=0.01, penalty="l1", **brief).fit(X, y)
+        scaled = C(penalty="elasticnet", penalty_scale=np.arange(wide.shape[1]) % 3, **brief)
+        scaled.partial_fit(wide, y).set_params(eta=0.01).fit(wide, y)
         C(penalty="l1", **brief).fit(X, y).partial_fit(X, y)
         C().partial_fit(wide, y).fit(np.tile(X, (40, 9)), np.tile(y, 40))
         C("hinge", **brief).fit(wide, y).partial_fit(wide, y)
