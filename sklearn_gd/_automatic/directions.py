@@ -1,14 +1,23 @@
 """Search directions: preconditioned L-BFGS, and its orthant-wise form for L1."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
 from .._kernels.compiler import Array
 
-# A step, the change that it made to the gradient, and their inner product; all flat.
-Pair = tuple[Array, Array, float]
+# A pair is dropped once the weights held at zero account for most of its product.
+_KEPT_SHARE = 0.1
+
+
+class Pair(NamedTuple):
+    """A step, the change that it made to the gradient, and their inner product; all flat."""
+
+    step: Array
+    change: Array
+    product: float
 
 
 def quasi_newton(gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> Array:
@@ -24,13 +33,6 @@ def quasi_newton(gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array]
     for step, change, product in pairs:
         work = daxpy(step, work, a=shares.pop() - ddot(change, work) / product)
     return work
-
-
-def least_subgradient(gradient: Array, x: Array, l1: Array, signed: Array) -> Array:
-    """The gradient with the L1 term and the bounds counted; zero at an optimum."""
-    rising = np.minimum(gradient + l1, 0.0)
-    falling = np.maximum(gradient - l1, 0.0) * (signed == 0)
-    return np.where(x == 0, rising + falling, gradient + l1 * np.sign(x))
 
 
 def orthant_wise(
@@ -49,8 +51,8 @@ def orthant_wise(
     kept = []
     for step, change, product in pairs:
         step, change = step[free], change[free]
-        if (own := ddot(step, change)) > 0.1 * product:
-            kept.append((step, change, own))
+        if (own := ddot(step, change)) > _KEPT_SHARE * product:
+            kept.append(Pair(step, change, own))
     direction = quasi_newton(slope[free], kept, solve_free)
     # A weight may leave zero only in the direction in which J falls.
     direction[(x[free] == 0) & (direction * slope[free] >= 0)] = 0.0

@@ -2,194 +2,248 @@
 
 There, steps on a rounded kink find the rows that lie on it one at a time. These steps
 move every row's slope too, between its limits, and need about 20 matrices in all. The
-method is Mehrotra's predictor and corrector, and its duality gap shows when to stop.
+method is Mehrotra's predictor and corrector.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .._curvature.structures import Matrix
+from .._curvature.conjugate import conjugate_gradients
+from .._curvature.hessian import Hessian
+from .._curvature.plans import Planner
+from .._curvature.structure import Curvature
 from .._kernels.compiler import Array
-from .._kernels.losses import SMOOTHING, margin_ramp
-from . import trust
-from .costs import FULL
-from .descent import Descent, Run
-from .terrain import Terrain
+from .._problem.centred import Point, Problem
+from .certificate import UNKNOWN, Certificate, certify, guess, target
+from .method import Iterate, Method
+from .row_duals import Rows
 
-# Only barely separable classes with no penalty need over 50.
-_MAX_STEPS = 250
-# The steps that the usual descent may take first, where it is likely to be cheaper.
-_PATIENCE = 50
 # How a rise in a slope changes its room from the lower and from the upper limit.
 _SIDES = np.array([[1.0], [-1.0]])
+# The share of the way to a limit that a step may go.
+_BOUNDARY = 0.99
+# Only barely separable classes with no penalty need over 50 steps.
+_MAX_STEPS = 250
+# With its own gap this far within the target, only rounding can be denying a certificate.
+_EXHAUSTED = 1e-8
+# The passes that the first matrix may cost.
+_FIRST_BUDGET = 300
+# The share of its residual that a solve may leave: for a step, and to balance the slopes.
+_STEP_RESIDUAL, _BALANCE_RESIDUAL = 1e-4, 1e-10
 
 
-def suits(descent: Descent) -> bool:
-    """Whether the bend is sharp beside the errors, and a slope for each row is affordable."""
-    terrain, objective = descent.terrain, descent.terrain.objective
-    sharp = descent.settings.loss.bounded and descent.shape[SMOOTHING] > 0
-    n_slopes = objective.data.n_rows * len(objective.outputs.columns)
-    fits = objective.data.block is not None and n_slopes <= max(2**20, objective.data.size / 64)
-    return sharp and fits and FULL in terrain.costs.kinds
-
-
-def patience(descent: Descent) -> int:
-    """The steps to leave to the usual descent, which gains from samples and from a start."""
-    terrain = descent.terrain
-    # Rows for each weight. The usual descent finds the hinge harder than a regression's kink.
-    enough = 1000 if descent.settings.loss.evaluate is margin_ramp else 100
-    few = terrain.objective.targets[1] <= enough * terrain.width
-    return 0 if few and not descent.warm else _PATIENCE
-
-
-class _Ramps:
+class Terms(NamedTuple):
     """J, but for its L2 term, as the sum of share * max(u t - width u^2 / 2) over limited u.
 
-    Each t is linear in the weights, and the iterate moves it along with them. A row has one
-    or two ramps. With L1 or `positive`, each weight has one too; those come last.
+    Each t is linear in the weights. A row has one or two terms. With L1 or `positive`,
+    each `held` weight has one too; those come last.
     """
 
-    def __init__(self, terrain: Terrain, columns: Array, score: float) -> None:
-        self.terrain, settings, block = terrain, terrain.settings, terrain.block
-        y = block.targets_of(slice(None), columns)[:, 0]
-        margin, above, below, width = settings.loss.shape
-        if settings.loss.evaluate is margin_ramp:
-            sign, t, limits = -y[None], margin - score * y, [[0.0], [above]]
-        elif margin:
-            sign, t, limits = _SIDES, _SIDES * (score - y) - margin, [[0.0, 0.0], [above, below]]
-        else:  # Back to back, the two ramps make one.
-            sign, t, limits = _SIDES[:1], score - y, [[-below], [above]]
-        shares = block.weights_of(slice(None)) / terrain.objective.targets[0]
-        # Rows with no weight stay at rest, so that they never shorten a step.
-        self._sign, t = sign * (shares > 0), np.where(shares > 0, t, 0.0).ravel()
-        self._held = np.flatnonzero(terrain.live[:-1] & terrain.constrained)
-        # No gradient is as steep as this wall, so it holds a weight at zero like a constraint.
-        wall = 2 * max(above, below) * np.sqrt(terrain.variance[self._held])
-        upper = np.minimum(settings.l1, wall)
-        lower = -wall if settings.positive else -upper
-        share, count = 1 / terrain.objective.targets[1], len(wall)
-        self._gain, self._first_weight = (upper - lower) / share, len(t)
-        self.t = np.append(t, np.zeros(count))
-        self.shares = np.append(np.tile(shares, len(sign)), np.full(count, share))
-        self.width = np.repeat([width, 0.0], [len(t), count]) if width else 0.0
-        self.limits = np.hstack([np.repeat(limits, len(y), 1), [lower, upper] / (upper - lower)])
+    rows: Rows
+    # What a unit of a row's score adds to each of its terms' t, and of a weight to its own.
+    sign: Array
+    held: Array
+    gain: Array
+    shares: Array
+    width: Array | float
+    limits: Array
 
     def rise(self, step: Array) -> Array:
         """How a step in the weights changes each t."""
-        of_rows = self._sign * self.terrain.row_scores(step)
-        return np.append(of_rows, self._gain * step[0, self._held])
+        return np.append(
+            self.sign * self.rows.design.row_scores(step), self.gain * step[0, self.held]
+        )
 
-    def gradient(self, x: Array, u: Array) -> Array:
-        """The gradient of J, if the ramps had these slopes."""
-        of_rows, of_weights = self._split(u)
-        gradient = self.terrain.row_sums((self._sign * of_rows).sum(axis=0))
-        gradient[0, self._held] += self._gain * of_weights
-        return gradient + self.terrain.l2 * x
+    def split(self, values: Array) -> tuple[Array, Array]:
+        """Some values of the terms: those of the rows, and the weights' times their share."""
+        count = self.sign.size
+        return values[:count].reshape(self.sign.shape), self.shares[count:] * values[count:]
 
-    def curvature(self, bends: Array) -> Matrix:
-        """The curvature of J, if the ramps had these."""
-        of_rows, of_weights = self._split(bends)
-        diagonal = np.zeros(self.terrain.width)
-        diagonal[self._held] = self._gain**2 * of_weights
-        return self.terrain.row_curvature(of_rows.sum(axis=0), diagonal)
+    def slopes(self, u: Array) -> Array:
+        """Each row's slope in its score."""
+        return (self.sign * self.split(u)[0]).sum(axis=0)
 
-    def zeroed(self, x: Array, resting: Array) -> Array:
-        """x with exact zeros for the weights whose ramps are at rest."""
-        x, held = x.copy(), x[0, self._held]
-        negative = (held < 0) & self.terrain.settings.positive
-        x[0, self._held[resting[self._first_weight :] | negative]] = 0.0
-        return x
-
-    def _split(self, values: Array) -> tuple[Array, Array]:
-        values = self.shares * values
-        return values[: self._first_weight].reshape(self._sign.shape), values[self._first_weight :]
+    def gradient(self, u: Array) -> Array:
+        """The gradient of the terms, if they had these slopes."""
+        gradient = self.rows.gradient(self.slopes(u))
+        gradient[0, self.held] += self.gain * self.split(u)[1]
+        return gradient
 
 
-class _Iterate:
-    """The weights, and each ramp's slope u.
+class State(NamedTuple):
+    """`room` and `price` have a row for each limit of u: the distance, and its multiplier."""
 
-    `room` and `price` have a row for each limit of u: the distance, and its multiplier.
-    """
-
-    def __init__(self, ramps: _Ramps, x: Array) -> None:
-        self.ramps, self.x = ramps, x
-        self.room = np.tile((ramps.limits[1] - ramps.limits[0]) / 2, (2, 1))
-        excess = ramps.t - ramps.width * self.u
-        self._scale = np.abs(excess) @ ramps.shares / ramps.shares.sum()
-        self.price = np.maximum(-_SIDES * excess, 0.0) + self._scale
+    terms: Terms
+    x: Array
+    t: Array
+    room: Array
+    price: Array
+    # The size of the first errors.
+    scale: float
+    best: Point
+    # What the next matrix may cost.
+    budget: float
+    steps: int = 0
 
     @property
     def u(self) -> Array:
-        return self.room[0] + self.ramps.limits[0]
-
-    def bound(self) -> float:
-        """What these slopes make of J. If their gradient is zero, no J is lower."""
-        ramps, u = self.ramps, self.u
-        ridge = 0.5 * np.vdot(ramps.terrain.l2 * self.x, self.x)
-        return float(ridge + ramps.shares @ (u * (ramps.t - 0.5 * ramps.width * u)))
-
-    def model(self) -> Array:
-        """In the limit, either a ramp's t is zero or its slope has no room."""
-        if not self.ramps.terrain.constrained:
-            return self.x
-        return self.ramps.zeroed(self.x, np.abs(self.ramps.t) < self._scale * self.room.min(axis=0))
-
-    def _aim(self, growth: Array) -> Array:
-        """What room * price should become, given the growth of `room` on the way to zero.
-
-        On that way a price changes by -(1 + growth). The further it leads, the lower the aim.
-        """
-        shares, products = self.ramps.shares, self.room * self.price
-        length = 1 / max(-growth.min(), 1 + growth.max(), 1.0)
-        error, now = products * growth * (1 + growth), (products @ shares).sum()
-        left = min(1 - length - length**2 * (error @ shares).sum() / now, 1.0)
-        return left**3 * now / (2 * shares.sum()) + error
-
-    def advance(self) -> Matrix:
-        """Take a step; return the matrix that it used."""
-        ramps, room, price = self.ramps, self.room, self.price
-        excess = ramps.t - ramps.width * self.u
-        give = 1 / (ramps.width + price[0] / room[0] + price[1] / room[1])
-        matrix = ramps.curvature(give)
-
-        def newton(pull: Array) -> tuple[Array, Array, Array]:
-            """The changes of x and t, and the relative one of `room`, if the slopes feel a pull."""
-            change = give * pull
-            step = -matrix.solve(ramps.gradient(self.x, self.u + change))
-            rise = ramps.rise(step)
-            return step, rise, _SIDES * (change + give * rise) / room
-
-        aim = self._aim(newton(excess)[2]) / room
-        step, rise, growth = newton(excess + aim[0] - aim[1])
-        markup = aim / price - 1 - growth
-        length = 0.99 / max(-growth.min(), -markup.min(), 0.99)
-        room *= 1 + length * growth
-        price *= 1 + length * markup
-        ramps.t += length * rise
-        self.x = self.x + length * step
-        return matrix
+        return self.room[0] + self.terms.limits[0]
 
 
-def approach(descent: Descent) -> Run:
-    """Interior steps from the intercept-only model. They give up if rounding defeats them."""
-    terrain, origin = descent.terrain, descent.baseline
-    ramps = _Ramps(terrain, descent.columns, origin[0, -1])
-    iterate, first = _Iterate(ramps, origin), None
-    yield from descent.offer(descent.x)
-    for _ in range(_MAX_STEPS):
-        matrix = iterate.advance()
-        first = first or matrix
-        point = yield from descent.offer(iterate.model())
-        gap, target = point.objective - iterate.bound(), trust.target(descent)
-        if descent.here.objective <= target:
-            descent.converged = True
-        elif gap <= target:
-            # The bound holds if the slopes balance; allow for what they leave over.
-            left, moved = ramps.gradient(iterate.x, iterate.u), iterate.x - origin
-            distance = np.vdot(moved @ first.damped[0], moved) + descent.baseline_loss
-            doubt = math.sqrt(abs(np.vdot(left, first.solve(left)) * distance))
-            hidden = first.hides(left, terrain.resolution(), target)
-            descent.converged = gap + doubt <= target and not hidden
-        if descent.converged or not gap > 1e-4 * target:
-            return
+class _Newton:
+    """The linear system of one step. Slopes `give` so much for each unit that t rises."""
+
+    def __init__(self, problem: Problem, state: State) -> None:
+        terms, room, price = state.terms, state.room, state.price
+        self.give = 1 / (terms.width + price[0] / room[0] + price[1] / room[1])
+        of_rows, of_weights = terms.split(self.give)
+        ridge = problem.penalty.l2.copy()
+        ridge[terms.held] += terms.gain**2 * of_weights
+        planner = Planner(problem, ridge)
+        self._hessian = Hessian.of_rows(
+            problem._replace(resolve=True), terms.rows.shares * of_rows.sum(axis=0)
+        )
+        self.curvature = self._hessian.curvature(planner.exact(state.budget), ridge)
+        self._pass_cost, self.spent = planner.step_cost, 0.0
+
+    def solve(self, gradient: Array, residual: float) -> Array:
+        if self.curvature.whole:
+            return self.curvature.solve(gradient)
+        step, passes = conjugate_gradients(self._hessian, self.curvature, gradient, residual)
+        self.spent += passes * self._pass_cost
+        return step
+
+
+def _terms(problem: Problem) -> tuple[Terms, Array]:
+    """The terms, and their t at the intercept-only model."""
+    design, penalty, rows = problem.design, problem.penalty, Rows.of(problem)
+    ramps, n = rows.ramps, len(rows.shares)
+    residuals, lower, upper = problem.baseline[0, -1] - ramps.knot, ramps.lower, ramps.upper
+    if ramps.margin:
+        sign, limits = _SIDES, np.repeat([[0.0, 0.0], [upper, -lower]], n, axis=1)
+    else:  # Back to back, the two ramps make one.
+        sign, limits = _SIDES[:1], np.array(np.broadcast_arrays(lower, upper, residuals)[:2])
+    # Rows with no weight stay at rest, so that they never shorten a step.
+    t = np.where(rows.shares > 0, sign * residuals - ramps.margin, 0.0).ravel()
+    held = np.flatnonzero(design.live & (penalty.l1 + penalty.signed > 0))
+    # No gradient is as steep as this wall, so it holds a weight at zero like a constraint.
+    wall = 2 * np.abs(limits).max() * np.sqrt(design.variance[held])
+    most = np.minimum(penalty.l1[held], wall)
+    least, share = np.where(penalty.signed[held], -wall, -most), 1 / design.n_rows
+    terms = Terms(
+        rows,
+        sign * (rows.shares > 0),
+        held,
+        (most - least) / share,
+        np.append(np.tile(rows.shares, len(sign)), np.full(len(held), share)),
+        np.repeat([ramps.width, 0.0], [len(t), len(held)]) if ramps.width else 0.0,
+        np.hstack([limits, [least, most] / (most - least)]),
+    )
+    return terms, np.append(t, np.zeros(len(held)))
+
+
+def start(problem: Problem, x: Array | None) -> Iterate:
+    """The steps start from the intercept-only model; `x` is only the point to beat."""
+    terms, t = _terms(problem)
+    room = np.tile((terms.limits[1] - terms.limits[0]) / 2, (2, 1))
+    excess = t - terms.width * (room[0] + terms.limits[0])
+    scale = np.abs(excess) @ terms.shares / terms.shares.sum()
+    price = np.maximum(-_SIDES * excess, 0.0) + scale
+    if problem.robust:
+        scale = min(scale, 1 / problem.stiffness)
+    budget = _FIRST_BUDGET * Planner(problem).step_cost
+    state = State(terms, problem.baseline, t, room, price, scale, problem.evaluate_start(x), budget)
+    return _iterate(state, UNKNOWN, 0.0, None)
+
+
+def step(problem: Problem, state: State) -> Iterate | None:
+    allowed = target(problem, state.best)[0]
+    if state.steps == _MAX_STEPS or not _complementarity(state) > _EXHAUSTED * allowed:
+        return None
+    newton = _Newton(problem, state)
+    state, length = _advanced(problem, state, newton)
+    point = problem.evaluate(_with_zeros(problem, state))
+    best = min(state.best, point, key=lambda own: own.objective)
+    gap, allowed = _complementarity(state), target(problem, best)[0]
+    certificate = guess(best, gap, allowed)
+    if gap <= 2 * allowed or best.objective <= allowed + 1e-6 * problem.baseline_loss[0]:
+        certificate = _certified(problem, state, newton, best)
+    state = state._replace(best=best, budget=max(state.budget, newton.spent), steps=state.steps + 1)
+    return _iterate(state, certificate, length, newton.curvature)
+
+
+METHOD = Method(start, step)
+
+
+def _iterate(
+    state: State, certificate: Certificate, step_size: float, curvature: Curvature | None
+) -> Iterate:
+    rows, finished = state.terms.rows.design.n_rows, certificate.converged
+    return Iterate(
+        "interior-point", state.best, certificate, step_size, rows, finished, curvature, state
+    )
+
+
+def _complementarity(state: State) -> float:
+    """The duality gap, once the slopes balance."""
+    return float((state.room * state.price).sum(axis=0) @ state.terms.shares)
+
+
+def _aim(state: State, growth: Array) -> Array:
+    """What room * price should become, given the growth of `room` on the way to zero.
+
+    On that way a price changes by -(1 + growth). The further it leads, the lower the aim.
+    """
+    shares, products = state.terms.shares, state.room * state.price
+    length = 1 / max(-growth.min(), 1 + growth.max(), 1.0)
+    error, now = products * growth * (1 + growth), _complementarity(state)
+    left = min(1 - length - length**2 * (error @ shares).sum() / now, 1.0)
+    return left**3 * now / (2 * shares.sum()) + error
+
+
+def _advanced(problem: Problem, state: State, newton: _Newton) -> tuple[State, float]:
+    terms, room, price, u = state.terms, state.room, state.price, state.u
+    excess = state.t - terms.width * u
+
+    def direction(pull: Array) -> tuple[Array, Array, Array]:
+        """The changes of x and t, and the relative one of `room`, if the slopes feel a pull."""
+        change = newton.give * pull
+        step = -newton.solve(
+            terms.gradient(u + change) + problem.penalty.l2 * state.x, _STEP_RESIDUAL
+        )
+        rise = terms.rise(step)
+        return step, rise, _SIDES * (change + newton.give * rise) / room
+
+    aim = _aim(state, direction(excess)[2]) / room
+    step, rise, growth = direction(excess + aim[0] - aim[1])
+    markup = aim / price - 1 - growth
+    length = _BOUNDARY / max(-growth.min(), -markup.min(), _BOUNDARY)
+    moved = state._replace(
+        x=state.x + length * step,
+        t=state.t + length * rise,
+        room=room * (1 + length * growth),
+        price=price * (1 + length * markup),
+    )
+    return moved, length
+
+
+def _with_zeros(problem: Problem, state: State) -> Array:
+    """In the limit, either a weight is zero or the slope of its term has no room."""
+    terms, x = state.terms, state.x.copy()
+    own = slice(terms.sign.size, None)
+    resting = np.abs(state.t[own]) < state.scale * state.room[:, own].min(axis=0)
+    x[0, terms.held[resting]] = 0.0
+    return np.where((x < 0) & (problem.penalty.signed > 0), 0.0, x)
+
+
+def _certified(problem: Problem, state: State, newton: _Newton, point: Point) -> Certificate:
+    """Balance the slopes by Newton steps that leave the weights where they are, and certify."""
+    terms, u, x = state.terms, state.u, state.x
+    for _ in range(2):  # The second corrects the rounding of the first.
+        step = newton.solve(terms.gradient(u) + problem.penalty.l2 * x, _BALANCE_RESIDUAL)
+        u, x = u - newton.give * terms.rise(step), x - step
+    dual = terms.rows.dual(
+        problem.design.row_scores(point.x), terms.slopes(u), newton.curvature.places
+    )
+    return certify(problem, point, dual)

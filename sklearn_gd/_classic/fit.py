@@ -1,14 +1,12 @@
 """A classic fit: epochs or full-batch steps, until they stop helping."""
 
-import dataclasses
 import math
 import operator
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 
-from .._automatic import driver as automatic
 from .._data import Block, InMemory
 from .._data.threads import thread_map
 from .._kernels.compiler import Array
@@ -20,6 +18,9 @@ from . import stream as classic_stream
 
 # J has diverged once it is this many times its start; at the end of a fit, far fewer.
 _EXPLODED, _ENDED_HIGH = 1e8, 100.0
+
+# From an objective and a model, a value of J that is known to be within reach.
+Reach = Callable[[Objective, Array], float]
 
 
 class _Run:
@@ -99,7 +100,9 @@ class _Run:
 
 
 @np.errstate(all="ignore")
-def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) -> Outcome:
+def fit(
+    objective: Objective, start: Array | None, seed: int, monitor: Monitor, reach: Reach
+) -> Outcome:
     """Run the classic update from `start`, or from zero."""
     settings, baseline = objective.settings, objective.baseline()
     model = np.zeros_like(baseline) if start is None else start
@@ -123,8 +126,11 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
     growing = not run.block and len(run.values) > 2 and _monotone(run.values[-6:], 1)
     if rates.has_diverged(settings, value, (1 if growing else _ENDED_HIGH) * reference):
         rates.diverged(objective, run.block, rate, value)
-    converged, reason = _verdict(run, model, stalled, baseline_loss, reference)
-    return Outcome(model, converged, reason, _memory(run, model, seed, reference))
+    lowest = cache(lambda: min(reach(objective, model), baseline_loss))
+    converged, reason = _verdict(run, stalled, lowest, baseline_loss, reference)
+    gap = max(value / lowest() - 1, 0.0) if lowest.cache_info().currsize and lowest() else math.nan
+    stop, memory = monitor.stopped_by or "stalled", _memory(run, model, seed, reference)
+    return Outcome(model, converged, stop, reason, gap, settings.optimizer, memory)
 
 
 def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_stream.Memory:
@@ -137,7 +143,7 @@ def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_str
 
 
 def _verdict(
-    run: _Run, model: Array, stalled: bool, baseline_loss: float, reference: float
+    run: _Run, stalled: bool, lowest: Callable[[], float], baseline_loss: float, reference: float
 ) -> tuple[bool, str]:
     """Whether the fit converged, and why it stopped."""
     monitor, settings = run.monitor, run.settings
@@ -151,7 +157,7 @@ def _verdict(
         f"the objective did not improve by tol for {patience}" if stalled else monitor.explain()
     )
     settled = stalled or monitor.converged
-    doubt = _doubt(run, model, baseline_loss, reference, settled)
+    doubt = _doubt(run, lowest, baseline_loss, reference, settled)
     return settled and not doubt, f"{reason}, and {doubt}" if doubt else reason
 
 
@@ -159,7 +165,9 @@ def _monotone(values: list[float], sign: int) -> bool:
     return bool((sign * np.diff(values) >= 0).all())
 
 
-def _doubt(run: _Run, model: Array, baseline_loss: float, reference: float, settled: bool) -> str:
+def _doubt(
+    run: _Run, lowest: Callable[[], float], baseline_loss: float, reference: float, settled: bool
+) -> str:
     """Why the model is not to be trusted, with the likely cure; empty if it is."""
     settings, value = run.settings, run.values[-1]
     if settings.loss_name == "perceptron":
@@ -174,13 +182,7 @@ def _doubt(run: _Run, model: Array, baseline_loss: float, reference: float, sett
     if not settled:
         return cure + "; the default settings need no tuning"
     # Tiny or noisy steps also stop improving. A few automatic steps tell them apart.
-    brief = dataclasses.replace(
-        settings, solver="batch", max_iter=3, tol=1e-2, atol=0.0, verbose=0, record_path=False
-    )
-    check = Objective(run.objective.data, brief, run.objective.outputs)
-    monitor = Monitor(brief, model.size)
-    automatic.fit(check, model, 0, monitor)
-    reachable = min(min(row[0] for row in monitor.history), baseline_loss)
+    reachable = lowest()
     excess = value - reachable
     if excess > 0.25 * (baseline_loss - reachable) + 1e-3 * reachable + 1e-12 * reference:
         worse = " (worse than predicting a constant)" if value > baseline_loss else ""

@@ -62,6 +62,13 @@ class Block:
         weights = self.weights[rows] if len(self.weights) else NO_VECTOR
         return Block(X, self.y[rows], weights, self.labelled)
 
+    def with_columns_times(self, factors: Array) -> "Block":
+        """A copy with each column of X multiplied by its factor."""
+        if not self.sparse:
+            return self.replace(X=self.X * factors)
+        parts = self.X.data * factors[self.X.indices], self.X.indices, self.X.indptr
+        return self.replace(X=type(self.X)(parts, self.X.shape))
+
     def row_major(self) -> "Block":
         """The block as row-by-row steps need it; a copy if X is in Fortran order."""
         return self.take(slice(None)) if self.layout[0] == "F" else self
@@ -79,7 +86,7 @@ class Block:
             return self.weights[rows]
         return np.ones(len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows))
 
-    def targets_of(self, rows: slice, columns: Array) -> Array:
+    def targets_of(self, rows: Array | slice, columns: Array) -> Array:
         """The targets of some rows for consecutive outputs; +1 or -1 for a class."""
         y = self.y[rows]
         if self.labelled:

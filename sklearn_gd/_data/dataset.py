@@ -1,10 +1,14 @@
 """The interface through which solvers see rows, and its in-memory implementation."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
+
+from .._kernels.compiler import Array
 from .block import Block
 from .threads import thread_map
 
@@ -50,8 +54,33 @@ class Dataset(Protocol):
         `n_features` is its number of columns, if the function changes that.
         """
 
-    def targets_only(self) -> "Dataset":
-        """The same data set for tasks that never look at X, which then need not be read."""
+    @functools.cached_property
+    def _starts(self) -> Array:
+        """The first row of each block, by position."""
+        return np.cumsum([0, *self.total(_block_length, effort=0)[0]])
+
+    def reweighted(self, weights: Array) -> "Dataset":
+        """The data set with other weights, one for each row."""
+        return self.transform(_with_weights, weights, self._starts)
+
+    def gathered(self) -> Block:
+        """All the rows, dense, in this process."""
+        (blocks,) = self.total(_whole_block, effort=0)
+        X, y, weights = zip(*((own.dense(), own.y, own.weights) for own in blocks), strict=True)
+        rows = X[0] if len(X) == 1 else np.concatenate(X)
+        return Block(rows, np.concatenate(y), np.concatenate(weights), blocks[0].labelled)
+
+
+def _block_length(block: Block, tiles: range) -> tuple[Any, ...]:
+    return ([] if tiles.start else [block.n_rows],)
+
+
+def _whole_block(block: Block, tiles: range) -> tuple[Any, ...]:
+    return ([] if tiles.start else [block],)
+
+
+def _with_weights(block: Block, position: int, weights: Array, starts: Array) -> Block:
+    return block.replace(weights=weights[starts[position] : starts[position + 1]])
 
 
 def add_results(*results: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -115,6 +144,3 @@ class InMemory(Dataset):
         self, function: Callable[..., Block], *arguments: Any, n_features: int | None = None
     ) -> "InMemory":
         return InMemory(function(self.block, 0, *arguments), self.n_jobs)
-
-    def targets_only(self) -> "InMemory":
-        return self

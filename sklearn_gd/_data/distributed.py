@@ -138,10 +138,6 @@ class DaskDataset(Dataset):
         shape = self.n_rows, n_features or self.n_features, self.size
         return DaskDataset(self.partitions, shape, self.readers, transforms)
 
-    def targets_only(self) -> "DaskDataset":
-        # X and y come from one graph, which is what keeps their rows paired.
-        return self
-
 
 def map_rows(X: Any, function: Callable[[Any], Any]) -> da.Array:
     """The lazy array of a function's results on each partition."""

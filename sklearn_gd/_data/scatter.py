@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels.compiler import Array
 from .block import Block
-from .gram import add_products
+from .gram import Extended, add_products
 
 
 @dataclass
@@ -44,9 +44,8 @@ def scatter_sums(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
     row = block.take(slice(tiles.start + anchor, tiles.start + anchor + 1)).dense()[0]
     origin = np.concatenate([row, [0.0], targets[anchor]])
     sums = np.zeros((1, len(origin), len(origin)))
-    add_products(
-        sums, block, block.indices(tiles), row, weights[None], extra=targets - origin[d + 1 :]
-    )
+    rows = Extended(block, block.indices(tiles), row, targets - origin[d + 1 :])
+    add_products(sums, rows, weights[None])
     matrix, weight = sums[0], float(sums[0, d, d])
     offset, squares = matrix[d] / (weight or 1.0), matrix.diagonal().copy()
     matrix -= np.multiply.outer(offset, matrix[d])

@@ -9,9 +9,13 @@ import numpy as np
 from .._kernels import passes
 from .._kernels.compiler import Array, Function
 from .._kernels.losses import squared
-from .block import NO_MATRIX, NO_STACK, Block, dense_layout
+from .block import NO_MATRIX, NO_STACK, NO_VECTOR, Block, dense_layout
 from .dataset import split_rows
 from .threads import thread_map
+
+# The numbers kept for a piece of the rows: few enough for the cache, unless the outputs are
+# so many that the calls for each would cost more than the rows.
+_TERMS, _FEWEST_ROWS = 2**19, 2048
 
 
 class Probe:
@@ -47,19 +51,43 @@ class Probe:
         )  # fmt: skip
         return weight, totals, gradient.T if flip else gradient
 
-    def row_terms(self, block: Block, tiles: range) -> Iterator[tuple[range, Array, Array]]:
-        """Yield tiles, their rows and the rows' slopes and curvatures, in bounded pieces."""
+    def scores(self, block: Block, tiles: range) -> Array:
+        """The (row, output) scores of some tiles."""
+        out = np.empty((block.count(tiles), len(self.coef)))
+        self.write_scores(block, tiles, out)
+        return out
+
+    def write_scores(self, block: Block, tiles: range, out: Array) -> bool:
+        """Write `scores` to `out`, and say whether all are finite."""
+        k = len(self.coef)
+        return passes.score_pass(block.layout)(
+            block.rows, tiles.start, tiles.stop, tiles.step,
+            self.transposed if block.flips(k) else self.coef, self.intercept,
+            out, block.work(k), block.lane(k),
+        )  # fmt: skip
+
+    def row_terms(
+        self, block: Block, tiles: range, copies: int = 1
+    ) -> Iterator[tuple[range, Array, Array]]:
+        """Yield tiles, and their rows' weighted slopes and curvatures, in bounded pieces.
+
+        The caller means to hold so many `copies` of such arrays.
+        """
         k = len(self.columns)
-        length = max(2**19 // (k * block.tile), 1) * tiles.step
+        length = max(max(_TERMS // (k * copies), _FEWEST_ROWS) // block.tile, 1) * tiles.step
         for start in range(tiles.start, tiles.stop, length):
             piece = range(start, min(start + length, tiles.stop), tiles.step)
-            rows = block.indices(piece)
-            kept = np.empty((2, k, len(rows)))
+            kept = np.empty((2, k, block.count(piece)))
             if self.evaluate is squared:  # Only curvatures are asked for, and they need no X.
-                kept[1] = block.weights_of(rows)
+                kept[1] = block.weights_of(block.indices(piece))
             else:
                 self.run(block, piece, False, kept)
-            yield piece, rows, kept
+            yield piece, kept[0], kept[1]
+
+    @classmethod
+    def linear(cls, coef: Array, intercept: Array) -> "Probe":
+        """A probe that only scores."""
+        return cls(squared, coef, intercept, NO_VECTOR, NO_MATRIX)
 
 
 def loss_sums(block: Block, tiles: range, probe: Probe, with_gradient: bool) -> tuple[Any, ...]:
@@ -67,7 +95,8 @@ def loss_sums(block: Block, tiles: range, probe: Probe, with_gradient: bool) -> 
     return probe.run(block, tiles, with_gradient)
 
 
-def _power_sums(block: Block, tiles: range, factors: Array, powers: int = 2) -> Array:
+def power_sums(block: Block, tiles: range, factors: Array, powers: int = 2) -> Array:
+    """factors @ X and, with two powers, factors @ X^2, for the rows of some tiles."""
     k, d = max(len(factors), 1), block.n_features
     lane = block.lane(k)
     out = np.zeros((powers, d, k) if len(lane) else (powers, k, d))
@@ -80,7 +109,7 @@ def _power_sums(block: Block, tiles: range, factors: Array, powers: int = 2) -> 
 def column_sums(block: Block, tiles: range, powers: int = 2) -> tuple[Any, ...]:
     """The weighted sums of each column and, with two powers, of its square."""
     weights = block.weights[None, tiles.start : tiles.stop]
-    return (_power_sums(block, tiles, weights, powers)[:, 0],)
+    return (power_sums(block, tiles, weights, powers)[:, 0],)
 
 
 def shifted_sums(block: Block, tiles: range, columns: Array, shift: Array) -> tuple[Any, ...]:
@@ -115,33 +144,28 @@ def target_sums(block: Block, tiles: range, n_columns: int) -> tuple[Any, ...]:
     return weight, count, np.einsum("i,ij->j", weights, y) if weighted else y.sum(axis=0)
 
 
-def curvature_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
-    """For each output, the sum of the rows' curvatures."""
-    return (sum(kept[1].sum(axis=1) for _, _, kept in probe.row_terms(block, tiles)),)
+def entry_counts(block: Block, tiles: range) -> tuple[Any, ...]:
+    """The number of rows, and of the non-zeros in each of their columns."""
+    X = block.X[block.indices(tiles)]
+    counts = np.bincount(X.indices, minlength=X.shape[1]) if block.sparse else (X != 0).sum(axis=0)
+    return X.shape[0], counts
 
 
-def diagonal_sums(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
-    """For each output, the sums of h, h x and h x^2, where h is a row's curvature."""
-    mass: Any = 0.0
-    powers: Any = 0.0
-    for piece, _, kept in probe.row_terms(block, tiles):
-        mass = mass + kept[1].sum(axis=1)
-        powers = powers + _power_sums(block, piece, kept[1])
-    return mass, powers
+def row_scores(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:
+    """A list with the rows' scores; lists add up to all the rows, in order."""
+    return ([probe.scores(block, tiles)],)
 
 
-def squared_norms(
-    block: Block, tiles: range, centre: Array | None = None, scale: Array | None = None
-) -> Array:
-    """The sum of scale * (x - centre)^2 for the rows of some tiles."""
-    square = np.ones((1, block.n_features)) if scale is None else scale[None]
-    linear = NO_MATRIX if centre is None else -2 * square * centre
-    constant = 0.0 if centre is None else -0.5 * linear[0] @ centre
-    norms = np.empty(block.count(tiles))
-    passes.row_norms(block.layout)(
-        block.rows, tiles.start, tiles.stop, tiles.step, square, linear, constant,
-        block.work(1), norms,
-    )  # fmt: skip
+def row_targets(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
+    """Lists with the rows' targets for consecutive outputs, and with their weights."""
+    rows = block.indices(tiles)
+    return [block.targets_of(rows, columns)], [block.weights_of(rows)]
+
+
+def squared_norms(block: Block) -> Array:
+    """The squared length of each row."""
+    norms, ones = np.empty(block.n_rows), np.ones((1, block.n_features))
+    passes.row_norms(block.layout)(block.rows, block.n_rows, ones, block.work(1), norms)
     return norms
 
 
@@ -151,20 +175,10 @@ def scores(X: Any, coef: Array, intercept: Array, n_jobs: int | None) -> tuple[A
     out = np.empty((n, k))
     if n == 1 and type(X) is np.ndarray:  # Planning would cost more than the product.
         kernel = passes.score_pass(dense_layout(X))
-        return out, kernel(X, 0, 1, coef, intercept, out, out.T, NO_MATRIX)
-    block = Block(X)
-    arranged = np.ascontiguousarray(coef.T) if block.flips(k) else coef
+        return out, kernel(X, 0, 1, 1, coef, intercept, out, out.T, NO_MATRIX)
+    block, probe = Block(X), Probe.linear(coef, intercept)
 
     def run(tiles: range) -> bool:
-        return passes.score_pass(block.layout)(
-            block.rows,
-            tiles.start,
-            tiles.stop,
-            arranged,
-            intercept,
-            out,
-            block.work(k),
-            block.lane(k),
-        )
+        return probe.write_scores(block, tiles, out[tiles.start :])
 
     return out, all(thread_map(run, split_rows(block, (k + 3) / 4, 0), n_jobs))

@@ -2,8 +2,9 @@
 
 import copy
 import functools
+import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -18,16 +19,14 @@ from .._problem.objective import NotFiniteError, Objective, Outputs
 from .._problem.settings import Settings
 from .callbacks import Hooks, Observer, run_observed
 from .encodings import Encoding, LabelEncoding
+from .protocol import Estimator
 from .state import new_state
 from .validation import inputs, size
 from .validation.parameters import require_scale_for_each_column
 
-if TYPE_CHECKING:
-    from .base import BaseGD
-
 
 def fit(
-    estimator: "BaseGD",
+    estimator: Estimator,
     training: tuple[Any, Any, Any],
     initial: tuple[Any, Any],
     validation: tuple[Any, Any],
@@ -67,10 +66,11 @@ def fit(
 
     def describe(model: Array, n_iter: int) -> dict[str, Any]:
         """A whole model. Until the fit ends, it has no memory of the rows for a stream."""
-        state = new_state(settings, encoding)
+        state, used = new_state(settings, encoding), monitor.settings
         state.update(memory=None, history=np.array(monitor.history[:n_iter]))
         fitted = {**common, **encoding.attributes(model), "_state": state}
-        fitted.update(n_iter_=n_iter, converged_=False)
+        fitted.update(alpha_=used.alpha, penalty_scale_=used.penalty_scale)
+        fitted.update(n_iter_=n_iter, converged_=False, gap_=math.nan, stop_reason_=None)
         fitted["optimizer_"] = "lbfgs" if settings.automatic else settings.optimizer
         if settings.record_path:
             path = [encoding.attributes(model) for model in monitor.path[:n_iter]]
@@ -87,11 +87,12 @@ def fit(
             chosen = 0 if estimator.random_state is None else seed
             outcome = automatic.fit(objective, start, chosen, monitor)
         else:
-            outcome = classic_fit.fit(objective, start, seed, monitor)
+            outcome = classic_fit.fit(objective, start, seed, monitor, automatic.reach)
         _report(estimator, outcome, monitor)
         model = outcome.model if monitor.best_model is None else monitor.best_model
         fitted = describe(model, len(monitor.history))
         fitted["_state"]["memory"], fitted["converged_"] = outcome.memory, bool(outcome.converged)
+        fitted.update(gap_=outcome.gap, stop_reason_=outcome.stop, optimizer_=outcome.optimizer)
         return fitted
 
     try:
@@ -101,7 +102,7 @@ def fit(
 
 
 def load(
-    estimator: "BaseGD", settings: Settings, X: Any, y: Any, weights: Any
+    estimator: Estimator, settings: Settings, X: Any, y: Any, weights: Any
 ) -> tuple[Encoding, Dataset]:
     """Validate training data, and encode its targets."""
     kind = estimator._encoding_type
@@ -115,7 +116,7 @@ def load(
 
 
 def _load_validation(
-    estimator: "BaseGD",
+    estimator: Estimator,
     settings: Settings,
     X: Any,
     y: Any,
@@ -137,7 +138,7 @@ def _load_validation(
 
 
 def _start(
-    estimator: "BaseGD",
+    estimator: Estimator,
     settings: Settings,
     shape: tuple[int, int],
     encoding: Encoding,
@@ -166,7 +167,7 @@ def _start(
     return start
 
 
-def _report(estimator: "BaseGD", outcome: Outcome, monitor: Monitor) -> None:
+def _report(estimator: Estimator, outcome: Outcome, monitor: Monitor) -> None:
     settings = monitor.settings
     if settings.verbose:
         print(f"Stopped after {len(monitor.history)} iterations: {outcome.reason}.")

@@ -1,6 +1,7 @@
 """The skeleton of `partial_fit`: one chunk in, new fitted attributes out."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,10 @@ from .._problem.objective import NotFiniteError, Outputs
 from .._problem.settings import Settings
 from . import curve as curves
 from .encodings import Encoding, LabelEncoding
+from .protocol import Estimator
 from .state import new_state, trained_with
 from .validation import inputs, size
 from .validation.parameters import require_scale_for_each_column
-
-if TYPE_CHECKING:
-    from .base import BaseGD
 
 # In a shorter chunk, most labels may well be new though the classes are real.
 _TELLING_CHUNK = 500
@@ -37,7 +36,7 @@ class Plan(NamedTuple):
         return cls(encoding, solver(settings, outputs))
 
 
-def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
+def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
     """Learn from a chunk; the estimator, whose lock the caller holds, changes in the last step."""
     own = estimator.__dict__
     state, plan = own.get("_state"), own.get("_plan")
@@ -92,6 +91,8 @@ def partial_fit(estimator: "BaseGD", X: Any, y: Any, sample_weight: Any, classes
         own.update(fitted)
         return
     fitted["optimizer_"] = "online-newton" if settings.automatic else settings.optimizer
+    fitted["gap_"], fitted["stop_reason_"] = math.nan, None
+    fitted["alpha_"], fitted["penalty_scale_"] = settings.alpha, settings.penalty_scale
     if names is not None:
         fitted["feature_names_in_"] = names
     estimator._adopt({**fitted, "n_features_in_": X.shape[1], "converged_": False, "_plan": plan})
@@ -114,7 +115,7 @@ def _rows_with_weight(block: Block, names: Array | None, first: bool) -> Block:
     return block.take(np.flatnonzero(block.weights))
 
 
-def _first_plan(estimator: "BaseGD", settings: Settings, y: Array, classes: Any) -> Plan:
+def _first_plan(estimator: Estimator, settings: Settings, y: Array, classes: Any) -> Plan:
     kind = estimator._encoding_type
     # Zero weights, because the chunk is counted when it is learned.
     encoding = kind.of(settings, [kind.survey(settings, None, y, np.zeros(len(y)))], classes)
@@ -123,7 +124,7 @@ def _first_plan(estimator: "BaseGD", settings: Settings, y: Array, classes: Any)
     return Plan.of(settings, encoding)
 
 
-def _resumed_plan(estimator: "BaseGD", settings: Settings, state: dict[str, Any]) -> Plan:
+def _resumed_plan(estimator: Estimator, settings: Settings, state: dict[str, Any]) -> Plan:
     """The plan for a fitted model, if its parameters still allow it to go on."""
     for name, value in trained_with(settings).items():
         if value != state["trained_with"][name]:

@@ -22,7 +22,7 @@ from .rows import axpy, dot, prefetch_row, target
 # The columns of `duals`, which has a row for each row of X. The weights are minus the
 # sum of PULL * SLOPE * x. CONJUGATE is the loss's convex conjugate at SLOPE, and REACH
 # is how far a unit of SLOPE moves the row's own score.
-SLOPE, CONJUGATE, PULL, REACH = range(4)
+SLOPE, CONJUGATE, PULL, REACH, N_FIELDS = range(5)
 
 
 @kernel
@@ -45,7 +45,7 @@ def dual_sweep(evaluate: Function) -> Function:
         for position in range(n):
             soon = order[min(position + LOOKAHEAD, n - 1)]
             prefetch_row(X, soon, order[min(position + 2 * LOOKAHEAD, n - 1)])
-            prefetch(duals, 4 * soon)
+            prefetch(duals, N_FIELDS * soon)
             i = order[position]
             old, reach = duals[i, SLOPE], duals[i, REACH]
             # The best slope is that of the loss smoothed by `reach`, at the score that

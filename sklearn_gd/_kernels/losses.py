@@ -90,7 +90,7 @@ def softmax(
     """
     top, norm = len(curvatures) - 1, len(curvatures) - 2
     _fold(scores, first, last, n_rows, True, curvatures, top)
-    total = 0.0
+    total = squares = 0.0
     for c in range(first, last):
         for i in range(n_rows):
             z = scores[c, i] - curvatures[top, i]
@@ -103,9 +103,11 @@ def softmax(
     for c in range(first, last):
         for i in range(n_rows):
             p = scores[c, i] * curvatures[norm, i]
-            scores[c, i] = weights[i] * (p - 1 if targets[c, i] > 0 else p)
+            slope = p - 1 if targets[c, i] > 0 else p
+            scores[c, i] = weights[i] * slope
+            squares += weights[i] * slope * slope
             curvatures[c, i] = weights[i] * p * (1 - p)
-    return total, total, 0.0
+    return total, total, squares
 
 
 @pointwise

@@ -38,19 +38,20 @@ def _fill(values: Array, n: int, out: Array) -> None:
 @kernel
 def score_pass() -> Function:
     def run(
-        X: Rows, start: Int, stop: Int, coef: Matrix, intercept: Vector, out: OutMatrix,
-        work: OutMatrix, lane: OutMatrix,
+        X: Rows, start: Int, stop: Int, stride: Int, coef: Matrix, intercept: Vector,
+        out: OutMatrix, work: OutMatrix, lane: OutMatrix,
     ) -> bool:  # fmt: skip
-        """Write the scores to `out`, and say whether all are finite."""
-        (k, tile), zero = work.shape, 0.0
-        for top in range(start, stop, tile):
+        """Write the scores of the rows in turn to `out`, and say whether all are finite."""
+        (k, tile), zero, done = work.shape, 0.0, 0
+        for top in range(start, stop, stride):
             n = min(tile, stop - top)
             _fill(intercept, n, work)
             add_scores(X, top, n, coef, work, lane, False)
             for c in range(k):
                 for i in range(n):
-                    out[unsigned(top + i), c] = work[c, i]
+                    out[unsigned(done + i), c] = work[c, i]
                     zero += 0.0 * work[c, i]
+            done += n
         return zero == 0
 
     return run
@@ -180,52 +181,38 @@ def moment_pass() -> Function:
 
 @kernel
 def row_norms() -> Function:
-    def run(
-        X: Rows, start: Int, stop: Int, stride: Int, square: Matrix, linear: Matrix,
-        constant: Real, work: OutMatrix, out: OutVector,
-    ) -> None:  # fmt: skip
-        """For each row x in turn, square @ x^2 + linear @ x + constant, or 0 if that is less."""
-        done, no_lane = 0, work[:0]
-        for top in range(start, stop, stride):
-            n = min(work.shape[1], stop - top)
+    def run(X: Rows, n_rows: Int, ones: Matrix, work: OutMatrix, out: OutVector) -> None:
+        """The squared length of each row."""
+        for top in range(0, n_rows, work.shape[1]):
+            n = min(work.shape[1], n_rows - top)
             for i in range(n):
-                work[0, i] = constant
-            for power in range(1 + len(linear)):
-                add_scores(X, top, n, linear if power else square, work, no_lane, power == 0)
+                work[0, i] = 0.0
+            add_scores(X, top, n, ones, work, work[:0], True)
             for i in range(n):
-                out[unsigned(done + i)] = max(work[0, i], 0.0)
-            done += n
+                out[unsigned(top + i)] = work[0, i]
 
     return run
 
 
 @kernel
 def sample_rows() -> Function:
-    def run(
-        curvature: Vector, norms: Vector, wanted: Real, phase: Real, picks: OutIndices,
-        boost: OutVector,
-    ) -> int:  # fmt: skip
-        """Pick about `wanted` rows systematically, in proportion to curvature * (1 + norm).
+    def run(curvature: Vector, wanted: Real, picks: OutIndices, boosted: OutVector) -> int:
+        """Pick about `wanted` rows systematically, in proportion to their curvature.
 
-        `phase`, between 0 and 1, shifts the picks. `boost` takes the inverse of each
-        pick's chance. Returns the number picked.
+        `boosted` takes each pick's curvature over its chance. Returns the number picked.
         """
-        n, spacing = len(norms), np.inf
+        n, spacing = len(curvature), np.inf
         # Rows that are sure to be picked leave more of the quota to the others.
         for _ in range(2):
             total = 0.0
             for i in range(n):
-                share = curvature[i] * (1 + norms[i])
-                total += share if share < spacing else spacing
+                total += curvature[i] if curvature[i] < spacing else spacing
             spacing = max(total / wanted, 1e-300)
-        count, level = 0, phase
+        count, level = 0, 0.5
         for i in range(n):
-            chance = min(curvature[i] * (1 + norms[i]) * (1 / spacing), 1.0)
-            level += chance
-            picks[unsigned(count)], boost[unsigned(count)] = i, chance
+            level += min(curvature[i] * (1 / spacing), 1.0)
+            picks[unsigned(count)], boosted[unsigned(count)] = i, max(curvature[i], spacing)
             count += level >= count + 1
-        for p in range(count):
-            boost[p] = 1 / boost[p]
         return count
 
     return run

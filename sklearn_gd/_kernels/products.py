@@ -15,10 +15,11 @@ from .compiler import (
     OutMatrix,
     OutStack,
     Rows,
+    Vector,
     inline,
     kernel,
 )
-from .rows import centre_rows, prefetch_rows, unsigned
+from .rows import centre_rows, entry, prefetch_rows, span, unsigned
 
 # Rows at a time: two copies of them should stay in the fastest cache.
 TILE = 64
@@ -108,5 +109,60 @@ def sum_products() -> Function:
             for a in range(width):
                 for b in range(a):
                     out[m, b, a] = out[m, a, b]
+
+    return run
+
+
+@kernel
+def gather_columns() -> Function:
+    def run(X: Rows, rows: Indices, columns: Indices, out: OutMatrix) -> None:
+        """out = X[rows][:, columns], for dense X."""
+        for top in range(0, len(rows), LANES):
+            for p in range(len(columns)):
+                for r in range(top, min(top + LANES, len(rows))):
+                    out[unsigned(r), p] = X[unsigned(rows[unsigned(r)]), unsigned(columns[p])]
+
+    return run
+
+
+@kernel
+def scatter_products() -> Function:
+    def run(
+        X: Rows, rows: Indices, factors: Vector, slots: Indices, listed: Vector, out: OutMatrix
+    ) -> None:
+        """Add each sparse row's products with its own heavy entries to (slot, slot) `out`.
+
+        Heavy columns have the first slots, and slots beyond `out` are left out. The very
+        first start each row at `listed`, stored or not. Of the two products of a pair of
+        heavy columns, only one is added. The last two rows of `out` are scratch.
+        """
+        n_slots, n_heavy = len(out) - 2, out.shape[1]
+        values, places = out[n_slots], out[n_slots + 1].view(np.int64)
+        for q in range(len(listed)):
+            places[q] = q
+        for r in range(len(rows)):
+            factor, count = factors[r], len(listed)
+            start, stop = span(X, rows[r])
+            if factor == 0:
+                continue
+            for q in range(count):
+                values[q] = listed[q]
+            for p in range(start, stop):
+                j, x = entry(X, rows[r], p)
+                if slots[j] < len(listed):
+                    values[unsigned(slots[j])] += x
+                elif slots[j] < n_heavy:
+                    values[unsigned(count)], places[unsigned(count)] = x, slots[j]
+                    count += 1
+            for a in range(count):
+                own, weighted = unsigned(places[a]), factor * values[a]
+                for b in range(a + 1):
+                    out[own, unsigned(places[b])] += weighted * values[b]
+            for p in range(start, stop if n_slots > n_heavy else start):
+                j, x = entry(X, rows[r], p)
+                if n_heavy <= slots[j] < n_slots:
+                    own, weighted = unsigned(slots[j]), factor * x
+                    for b in range(count):
+                        out[own, unsigned(places[b])] += weighted * values[b]
 
     return run

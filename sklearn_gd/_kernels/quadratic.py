@@ -12,12 +12,19 @@ import numpy as np
 from .backend.lapack import factorise, substitute
 from .backend.scratch import carve
 from .compiler import Array, Function, Matrix, OutVector, Vector, helper, inline, kernel
-from .rows import Columns, column
+from .rows import Columns, column, unsigned
+
+# The multiply-adds that one round may spend on dropping weights, so that Ctrl-C is felt.
+_ROUND_WORK = 2 * 10**8
+# A factorisation does this many multiply-adds in the time that a sweep does one.
+_BLAS_SPEED = 8
+# Callers iterate, so a solve that has not settled by then can stop.
+MAX_ROUNDS = 50
 
 
 def solver_scratch(n: int) -> int:
     """The length of `spare` that a problem with n unknowns needs."""
-    return n * (n + 5) + 3
+    return n * (n + 6) + 3
 
 
 @inline
@@ -27,25 +34,24 @@ def soft_threshold(value: float, amount: float, non_negative: bool) -> float:
 
 
 @helper
-def _newton_step(H: Array, support: Columns, vector: Array, spare: Array) -> None:
-    """Solve with H on the support, in place; damp it if rounding demands."""
-    n = len(vector)
-    factor, spare = carve(spare, (n, n))
+def _factorise_on(H: Array, support: Columns, factor: Array, spare: Array) -> None:
+    """The Cholesky factor of H on the support, damped if rounding demands."""
     for attempt in range(18):
-        for a in range(n):
+        for a in range(len(factor)):
             i = column(support, a)
             for b in range(a + 1):
                 factor[a, b] = H[i, column(support, b)]
             if attempt:
                 factor[a, a] *= 1 + 10.0 ** (attempt - 15.0)
-        if n == 0 or factorise(factor, spare):
+        if len(factor) == 0 or factorise(factor, spare):
             break
-    substitute(factor, vector)
 
 
 @helper
 def solve_smooth(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> None:
-    _newton_step(H, None, g, spare)
+    factor, spare = carve(spare, H.shape)
+    _factorise_on(H, None, factor, spare)
+    substitute(factor, g)
     for j in range(len(x)):
         x[j] -= g[j]
 
@@ -72,78 +78,88 @@ def _sweep(H: Array, g: Array, x: Array, l1: Array, signed: Array) -> bool:
 
 
 @helper
-def _descend_on_support(
-    H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array
-) -> bool:
-    """Follow the Newton step of the non-zeros, each stopping at zero, while that helps.
+def _drop(factor: Array, q: int, rotations: Array) -> None:
+    """Make a Cholesky factor that of its matrix with the identity's row and column q."""
+    for b in range(q):
+        factor[q, b] = 0.0
+    factor[q, q] = 1.0
+    for a in range(q + 1, len(factor)):
+        carried, factor[a, q] = factor[a, q], 0.0
+        for b in range(unsigned(q + 1), unsigned(a)):
+            cosine, sine, own = rotations[0, b], rotations[1, b], factor[a, b]
+            factor[a, b], carried = cosine * own + sine * carried, cosine * carried - sine * own
+        length = math.sqrt(factor[a, a] ** 2 + carried**2)
+        rotations[0, a], rotations[1, a] = factor[a, a] / length, carried / length
+        factor[a, a] = length
 
-    Says whether the whole step was taken with no sign at stake.
+
+@helper
+def _settle_support(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> bool:
+    """Follow the Newton step of the non-zeros, dropping each that reaches zero on the way.
+
+    Says whether it got to the end.
     """
-    work, spare = carve(spare, (3, len(x)))
-    step, bend, support = work[0], work[1], work[2].view(np.int64)
-    n = 0
+    work, spare = carve(spare, (6, len(x)))
+    pull, step, moved, support, n = work[0], work[1], work[2], work[3].view(np.int64), 0
     for j in range(len(x)):
         if x[j] != 0 or (l1[j] == 0 and signed[j] == 0):
-            support[n], step[n] = j, -g[j] - math.copysign(l1[j], x[j])
+            support[n], pull[n], moved[n] = j, -g[j] - math.copysign(l1[j], x[j]), x[j]
             n += 1
-    _newton_step(H, support, step[:n], spare)
+    factor, spare = carve(spare, (n, n))
+    _factorise_on(H, support, factor, spare)
+    blocker = -1
+    for _ in range(2 + _ROUND_WORK // (n * n + 1)):
+        for a in range(n):
+            step[a] = pull[a]
+        substitute(factor, step[:n])
+        length, blocker = 1.0, -1
+        for a in range(n):
+            held = l1[support[a]] + signed[support[a]] > 0
+            if held and step[a] * x[support[a]] < 0 and abs(moved[a]) < length * abs(step[a]):
+                length, blocker = abs(moved[a] / step[a]), a
+        for a in range(n):
+            moved[a] += length * step[a]
+            pull[a] *= 1 - length
+        if blocker < 0:
+            break
+        moved[blocker] = pull[blocker] = 0.0
+        _drop(factor, blocker, work[4:])
     for a in range(n):
-        total = 0.0
-        for b in range(n):
-            total += H[support[a], support[b]] * step[b]
-        bend[a] = total
-    for stopped in range(n + 1):
-        slope = curvature = 0.0
-        reach, blocker = math.inf, -1
-        for a in range(n):
-            j = support[a]
-            slope += step[a] * (g[j] + math.copysign(l1[j], x[j]))
-            curvature += step[a] * bend[a]
-            if step[a] * x[j] < 0 and l1[j] + signed[j] > 0 and -x[j] / step[a] < reach:
-                reach, blocker = -x[j] / step[a], a
-        length = max(-slope / curvature, 0.0) if curvature > 0 else 0.0
-        for a in range(n):
-            j, change = support[a], min(length, reach) * step[a]
-            crosses = x[j] * (x[j] + change) < 0 and l1[j] + signed[j] > 0
-            x[j] = 0.0 if crosses else x[j] + change
-            g[j] += min(length, reach) * bend[a]
-        if length <= reach:
-            return stopped == 0
-        x[support[blocker]] = 0.0
-        for a in range(n):
-            bend[a] -= H[support[blocker], support[a]] * step[blocker]
-        step[blocker] = 0.0
-    return False
+        j = support[a]
+        _move(H, g, x, j, max(moved[a], 0.0) if signed[j] else moved[a])
+    return blocker < 0
+
+
+@helper
+def _round(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> bool:
+    """Coordinate descent proposes the zeros, and Newton steps settle the rest.
+
+    Says whether x is the minimum.
+    """
+    size = 0
+    for j in range(len(x)):
+        size += x[j] != 0
+    # The sweeps may cost as much as the factorisation that follows.
+    for _ in range(4 + size * size // (6 * _BLAS_SPEED * len(x))):
+        if not _sweep(H, g, x, l1, signed):
+            break
+    settled = _settle_support(H, g, x, l1, signed, spare)
+    return not _sweep(H, g, x, l1, signed) and settled
 
 
 @helper
 def solve_sparse(H: Array, g: Array, x: Array, l1: Array, signed: Array, spare: Array) -> None:
-    """Coordinate descent proposes the zeros, and Newton steps settle the rest."""
-    work, spare = carve(spare, (2, len(x)))
-    before, start_gradient = work[0], work[1]
-    # The cap on rounds bounds the time; the callers iterate.
-    for round_ in range(min(50, 2 + 10**10 // len(x) ** 3)):
-        if not _sweep(H, g, x, l1, signed) and round_ > 0:
+    for _ in range(MAX_ROUNDS):
+        if _round(H, g, x, l1, signed, spare):
             break
-        for _ in range(3):
-            _sweep(H, g, x, l1, signed)
-        for j in range(len(x)):
-            before[j], start_gradient[j] = x[j], g[j]
-        for _ in range(len(x)):
-            if _descend_on_support(H, g, x, l1, signed, spare):
-                break
-        # Those steps kept g up to date on the support only.
-        for j in range(len(x)):
-            g[j] = start_gradient[j]
-        for j in range(len(x)):
-            _move(H, g, before, j, x[j])
 
 
 @kernel
-def sparse_minimum() -> Function:
+def sparse_round() -> Function:
     def run(
         H: Matrix, g: OutVector, x: OutVector, l1: Vector, signed: Vector, spare: OutVector
-    ) -> None:
-        solve_sparse(H, g, x, l1, signed, spare)
+    ) -> bool:
+        """One round of `solve_sparse`; says whether it was the last."""
+        return _round(H, g, x, l1, signed, spare)
 
     return run

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._curvature.structures import own_blocks
+from .._curvature.structure import own_blocks
 from .._kernels import stream, stream_diagonal
 from .._kernels.compiler import Array
 from .._problem.objective import Outputs

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._curvature.structures import own_blocks
+from .._curvature.structure import own_blocks
 from .._data import Block, InMemory
 from .._data.threads import serial_blas
 from .._kernels import stream

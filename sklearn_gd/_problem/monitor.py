@@ -20,7 +20,11 @@ class Outcome(NamedTuple):
 
     model: Array
     converged: bool
+    # `stop_reason_`, and the same in words, with any advice.
+    stop: str
     reason: str
+    gap: float
+    optimizer: str
     # What partial_fit needs in order to carry on: plain arrays and numbers.
     memory: dict[str, Any]
 
@@ -48,6 +52,7 @@ class Monitor:
         self.history: list[tuple[float, ...]] = []
         self.path: list[Array] = []
         self.best_model: Array | None = None
+        self.best_iteration = 0
         # The parameter, or "callback", that ended the fit.
         self.stopped_by: str | None = None
         self.watched = bool(observer or validation or settings.verbose)
@@ -94,6 +99,7 @@ class Monitor:
             self._stalls = 0 if improved else self._stalls + 1
             if loss < self.best_loss:
                 self.best_loss, self.best_model = loss, model
+                self.best_iteration = len(self.history)
             if self._stalls >= self.settings.n_iter_no_change:
                 self.stopped_by = "early_stopping"
         return loss

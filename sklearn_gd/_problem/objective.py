@@ -85,11 +85,10 @@ class Objective:
     ) -> Sums:
         """One pass over the rows, or over one tile of them in `every`.
 
-        A probe with no weights, only intercepts, needs no X.
+        A probe may have no weights, only intercepts.
         """
         k, d = probe.coef.shape
-        data = self.data if d else self.data.targets_only()
-        weight, totals, products = data.total(
+        weight, totals, products = self.data.total(
             tasks.loss_sums, probe, with_gradient, every=every, seed=seed,
             effort=(k + 3) / 4 * (d + 8) / (self.data.n_features + 8),
             result_size=k * d * with_gradient,
@@ -130,9 +129,7 @@ class Objective:
     def targets(self) -> tuple[float, int, Array]:
         """The total weight, the number of rows that have any, and each mean target."""
         columns = self.outputs.columns
-        weight, count, sums = self.data.targets_only().total(
-            tasks.target_sums, columns[-1] + 1, effort=0
-        )
+        weight, count, sums = self.data.total(tasks.target_sums, columns[-1] + 1, effort=0)
         return weight, count, sums[columns] / (weight or 1.0)
 
     def baseline(self) -> Array:

@@ -1,7 +1,8 @@
 """An estimator's parameters after validation, in the terms that solvers use."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._kernels.compiler import Array
@@ -16,9 +17,10 @@ class Settings:
     loss: Loss
     # The value of `loss.parameter`.
     loss_parameter: float | None
-    # The factors on |V|_1 and on |V|^2 / 2, where V = penalty_scale * W.
-    l1: float
-    l2: float
+    # With `chooses_alpha`, this stands only until the automatic mode has made its choice.
+    alpha: float
+    chooses_alpha: bool
+    l1_ratio: float
     # None stands for ones.
     penalty_scale: Array | None
     positive: bool
@@ -49,6 +51,19 @@ class Settings:
     record_path: bool
     verbose: int
     n_jobs: int | None
+
+    @functools.cached_property
+    def l1(self) -> float:
+        """The factor on |V|_1, where V = penalty_scale * W."""
+        return self.alpha * self.l1_ratio
+
+    @functools.cached_property
+    def l2(self) -> float:
+        """The factor on |V|^2 / 2."""
+        return self.alpha * (1 - self.l1_ratio)
+
+    def with_penalty(self, alpha: float, penalty_scale: Array | None) -> "Settings":
+        return replace(self, alpha=alpha, penalty_scale=penalty_scale, chooses_alpha=False)
 
     @property
     def constrained(self) -> bool:

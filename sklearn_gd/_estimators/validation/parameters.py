@@ -59,7 +59,7 @@ _RULES: dict[str, Rule] = {
     "epsilon": _NON_NEGATIVE,
     "quantile": _FRACTION,
     "penalty": _one_of("l2", "l1", "elasticnet", None),
-    "alpha": _NON_NEGATIVE,
+    "alpha": _either(("'auto'", _one_of("auto")[1]), _NON_NEGATIVE),
     "l1_ratio": _number("a number from 0 to 1", lambda v: 0 <= v <= 1),
     "max_iter": _COUNT,
     "tol": _either(_NONE, _NON_NEGATIVE),
@@ -87,6 +87,8 @@ _RULES: dict[str, Rule] = {
         _FLAG,
     ),
 }
+# What alpha="auto" means where nothing is tuned: the default of scikit-learn's SGD.
+_CLASSIC_ALPHA = 1e-4
 _STEP_PARAMETERS = ("eta", "optimizer", "learning_rate", "batch_size", "average")
 
 
@@ -146,15 +148,16 @@ def read_settings(
 
     # Zero weights minimise the perceptron loss: only its classic update means anything.
     automatic = params["loss"] != "perceptron" and changed.keys().isdisjoint(_STEP_PARAMETERS)
-    alpha = float(params["alpha"]) if params["penalty"] else 0.0
+    alpha = params["alpha"] if params["penalty"] else 0.0
     l1_ratio = {"l1": 1.0, "elasticnet": float(params["l1_ratio"])}.get(params["penalty"], 0.0)
     same = ("solver", "learning_rate", "half_life", "tol", "n_jobs")
     settings = Settings(
         loss_name=params["loss"],
         loss=table[params["loss"]],
         loss_parameter=_plain(params.get(table[params["loss"]].parameter or "")),
-        l1=alpha * l1_ratio,
-        l2=alpha * (1 - l1_ratio),
+        alpha=_CLASSIC_ALPHA if alpha == "auto" else float(alpha),
+        chooses_alpha=automatic and alpha == "auto",
+        l1_ratio=l1_ratio,
         penalty_scale=_read_scales(params["penalty_scale"]),
         positive=bool(params.get("positive")),
         class_weight=params.get("class_weight"),

@@ -4,8 +4,7 @@ import numpy as np
 
 from .._data.scatter import scatter_sums
 from .._kernels.compiler import Array
-from .._problem.objective import NotFiniteError, Objective, Sums, useful_variance
-from .costs import FULL, Costs
+from .objective import NotFiniteError, Objective, Sums, useful_variance
 
 # A loss may be this many times smaller than the terms from which it is summed.
 _MAX_CANCELLATION = 1e3
@@ -37,13 +36,6 @@ class Summary:
         self.curvature, self._cross = products[: d + 1, : d + 1], products[d + 1 :, : d + 1]
         self._target_squares = products.diagonal()[d + 1 :]
         self._first_column = columns[0]
-
-    @staticmethod
-    def suits(objective: Objective, costs: Costs) -> bool:
-        """Whether the descent would form the matrix from all the rows anyway."""
-        whole = costs.first_kind == FULL and costs.sample_rate(FULL, 1) == 1
-        few_outputs = len(objective.outputs.columns) <= objective.data.n_features + 8
-        return objective.settings.loss.quadratic and whole and few_outputs
 
     def sums(self, model: Array, columns: Array) -> Sums | None:
         """As a pass would find them; None if rounding would take too many digits."""

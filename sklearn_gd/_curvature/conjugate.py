@@ -1,0 +1,33 @@
+"""Exact solves where the curvature is only a preconditioner."""
+
+import numpy as np
+
+from .._kernels.compiler import Array
+from .hessian import Hessian
+from .structure import Curvature
+
+# Each takes a pass. A caller that needs more should buy a richer preconditioner.
+_MAX_STEPS = 500
+
+
+def conjugate_gradients(
+    hessian: Hessian, curvature: Curvature, gradient: Array, tolerance: float
+) -> tuple[Array, int]:
+    """Solve with the Hessian and the curvature's ridge, to a relative residual.
+
+    Returns the solution, and the passes that it took.
+    """
+    solution, residual = np.zeros(gradient.shape), gradient.copy()
+    direction = curvature.solve(residual)
+    size = first = np.vdot(residual, direction)
+    passes = 0
+    while size > tolerance**2 * first and passes < _MAX_STEPS:
+        product, passes = hessian.multiply(direction) + curvature.ridge * direction, passes + 1
+        if not (bend := np.vdot(direction, product)) > 0:
+            break
+        solution += size / bend * direction
+        residual -= size / bend * product
+        preconditioned = curvature.solve(residual)
+        size, previous = np.vdot(residual, preconditioned), size
+        direction = preconditioned + size / previous * direction
+    return solution, passes

@@ -1,0 +1,121 @@
+"""One structure for the curvature of J at any width.
+
+Wide tables are many light columns beside a few heavy ones, in which the bad conditioning
+lies. So the heavy columns get a dense block, and the light ones a diagonal, joined by a
+border. A narrow table has only heavy columns, and text has none but the intercept.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.compiler import Array
+from .._kernels.quadratic import MAX_ROUNDS, solver_scratch, sparse_round
+from .._problem.penalty import Penalty
+from .factor import Factor
+from .plans import Plan
+
+# What keeps a matrix with exact zeros in view positive definite, as a share of its diagonal.
+_LEAST_DAMPING = 1e-14
+# A light column that the heavy ones explain keeps this share of its curvature.
+_LEAST_REMAINDER = 1e-10
+
+
+class Measurement(NamedTuple):
+    """The curvature of the loss in centred coordinates: once, or once for each class."""
+
+    plan: Plan
+    # Of the heavy columns and the intercept. A coupled plan has one, class after class.
+    blocks: Array
+    # Between those and each column of a model; then each column's own. None without a border.
+    border: Array | None
+    diagonal: Array | None
+
+
+class Curvature:
+    """A measurement plus a diagonal `ridge`. Arguments have a row for each output."""
+
+    def __init__(self, measured: Measurement, ridge: Array, damping: float = 0.0) -> None:
+        self.measured, self.plan, self.ridge, self.damping = measured, measured.plan, ridge, damping
+        self.whole = len(self.plan.heavy) + 1 == len(ridge)
+        # Where the blocks' entries stand in a model.
+        self.places = slice(None) if self.whole else np.append(self.plan.heavy, len(ridge) - 1)
+        # Whether the weak directions have been measured; see `Factor.resolve`.
+        self.resolved = False
+
+    def matrix(self, index: int = 0, damping: float = 0.0) -> Array:
+        """A block with its ridge."""
+        matrix = self.measured.blocks[index].copy()
+        ridge = self.ridge[self.places]
+        diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+        diagonal += ridge if len(ridge) == len(matrix) else np.resize(ridge, len(matrix))
+        diagonal *= 1 + damping
+        return matrix
+
+    @functools.cached_property
+    def factors(self) -> list[Factor]:
+        return [Factor(self.matrix(m), self.damping) for m in range(len(self.measured.blocks))]
+
+    def solve(self, gradient: Array) -> Array:
+        """An approximate inverse times a gradient; with no border, zero on light columns."""
+        heavy = gradient[:, self.places]
+        parts = heavy.reshape(len(self.factors), -1, self.measured.blocks.shape[1])
+        if len(parts) == 1:
+            solved = self.factors[0].solve(parts[0]).reshape(heavy.shape)
+        else:
+            solved = np.concatenate(list(map(Factor.solve, self.factors, parts)))
+        if self.whole:
+            return solved
+        if not self.plan.bordered:
+            step = np.zeros(gradient.shape)
+        else:  # Block elimination, with a diagonal for the Schur complement.
+            coupling, inverse = self._elimination
+            step = (parts @ coupling).reshape(gradient.shape)
+            np.subtract(gradient, step, out=step)
+            step *= inverse
+            solved -= (step.reshape(len(parts), -1, len(self.ridge)) @ coupling.mT).reshape(
+                solved.shape
+            )
+        step[:, self.places] = solved
+        return step
+
+    @functools.cached_property
+    def _elimination(self) -> tuple[Array, Array]:
+        """Each column's regression on the heavy ones, and the inverse of what that leaves."""
+        border, diagonal = self.measured.border, self.measured.diagonal
+        assert border is not None and diagonal is not None
+        coupling = np.array([f.solve(own.T).T for f, own in zip(self.factors, border, strict=True)])
+        remainder = diagonal - np.einsum("mhj,mhj->mj", border, coupling)
+        inverse = 1 / (np.maximum(remainder, _LEAST_REMAINDER * diagonal) + self.ridge)
+        inverse[:, self.places] = 0.0
+        return coupling, inverse
+
+    def step(self, gradient: Array, x: Array, penalty: Penalty) -> Array:
+        """The step to the minimum of this quadratic and the L1 term, within the bounds.
+
+        Under such constraints, only the heavy columns move.
+        """
+        if not penalty.constrained:
+            return -self.solve(gradient)
+        matrix, own = self._damped, self.places
+        slopes, moved = gradient[:, own].flatten(), x[:, own].flatten()
+        l1, signed = (np.resize(part[own], len(moved)) for part in (penalty.l1, penalty.signed))
+        spare = np.empty(solver_scratch(len(moved)))
+        for _ in range(MAX_ROUNDS):
+            if sparse_round()(matrix, slopes, moved, l1, signed, spare):
+                break
+        step = np.zeros(x.shape)
+        step[:, own] = moved.reshape(len(x), -1) - x[:, own]
+        return step
+
+    @functools.cached_property
+    def _damped(self) -> Array:
+        return self.matrix(0, max(self.damping, _LEAST_DAMPING))
+
+
+def own_blocks(hessian: Array, width: int) -> Array:
+    """Each output's own block of a stack of curvature matrices."""
+    count = hessian.shape[1] // width
+    parts = hessian.reshape(len(hessian), count, width, count, width)
+    return np.einsum("bcicj->bcij", parts).reshape(-1, width, width).copy()
