@@ -24,7 +24,7 @@ SMOOTH_LIMIT, KINKED_LIMIT = 2, 200
 WARNING_SHARE = 0.01
 # An optimum below this share of a constant's J counts as zero. The gap then has no meaning,
 # and J is measured against the constant's.
-_PERFECT = 1e-12
+_PERFECT = 1e-10
 # The share of J by which rounding a model's weights and evaluating it can err.
 _ROUNDING = 1e-9
 # A fit that is this far below the oracle shows the oracle to be at fault.

@@ -8,7 +8,7 @@ from scipy import sparse
 from support import C, R
 
 # The numbers of weights at which the automatic fit changes its method.
-THRESHOLDS = (320, 512, 2048, 4096)
+THRESHOLDS = (128, 256, 320, 1024, 4096)
 # The share of the problems that lie near a threshold. The others are small.
 WIDE_SHARE = 0.04
 HELD_OUT_ROWS = 200

@@ -20,16 +20,17 @@ from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
 
 _EPSILON = float(np.finfo(float).eps)
+_TINY = 1e-300
+# The sums of a gradient and of a loss are right to about so many units in the last place of their terms.
+_GRADIENT_ULPS, _LOSS_ULPS = 4, 8
 # With a kink, `tol` counts this many times: the last digits are slow, and move no prediction.
 _KINK_FACTOR = 100
 # An estimate assumes that no direction among the light columns has less curvature than this
 # share of the diagonal. Among the heavy ones it is `RESOLUTION`.
 _LIGHT_RESOLUTION = 1e-10
 # A J that tends to zero has no relative gap. It has arrived at `tol` times this share of
-# the intercept-only model's. Least squares on a matrix can go down to its rounding.
-_VANISHED, _VANISHED_EXACTLY = 1e-6, 1e-20
-# A penalty too weak for a proof leaves it to an estimate that is this far within the target.
-_UNPROVED_MARGIN = 1e-6
+# the intercept-only model's. Least squares on a matrix goes further, down to its rounding.
+_VANISHED, _VANISHED_EXACTLY = 1e-6, 1e-14
 # Newton steps on the slopes go on for so long, while each shrinks the gap by this factor.
 _BALANCING_STEPS, _BALANCING_RATE = 6, 0.25
 
@@ -51,6 +52,9 @@ class Certificate(NamedTuple):
     proved: bool = False
     # Whether the gap is within `tol`. A guess on the way never is.
     converged: bool = False
+    # If it is: for each term, the least that J* can be, and the most that J may be.
+    lowest: Array | float = 0.0
+    highest: Array | float = 0.0
 
 
 UNKNOWN = Certificate(math.inf, math.inf)
@@ -61,17 +65,19 @@ def _tolerance(problem: Problem) -> float:
     return max(settings.tol or 0.0, _EPSILON) * (_KINK_FACTOR if settings.loss.kinked else 1)
 
 
-def _rounding(problem: Problem, point: Point) -> Array:
+def rounding_of(problem: Problem, point: Point) -> Array:
     """How finely each term of J can be measured, given the rounding of the scores."""
+    loss = problem.design.settings.loss
     noise = _EPSILON * problem.by_term(np.abs(point.x).dot(problem.design.magnitude))
-    return (
-        noise * (np.sqrt(point.sums.squared_slope) + 30 * noise) + 8 * _EPSILON * point.objectives
-    )
+    terms = point.objectives
+    if not (loss.quadratic or loss.piecewise):  # A deviance is a difference of larger terms.
+        terms = terms + _LOSS_ULPS * problem.stiffness
+    return noise * (np.sqrt(point.sums.squared_slope) + 30 * noise) + _LOSS_ULPS * _EPSILON * terms
 
 
 def target(problem: Problem, point: Point) -> Array:
     """The absolute gap that is good enough for each term."""
-    return _tolerance(problem) * point.levels + _rounding(problem, point)
+    return _tolerance(problem) * point.levels + rounding_of(problem, point)
 
 
 def guess(point: Point, gap: float, allowed: float) -> Certificate:
@@ -79,68 +85,91 @@ def guess(point: Point, gap: float, allowed: float) -> Certificate:
     return Certificate(gap / max(point.objective - gap, allowed, 1e-300), gap / (allowed or 1e-300))
 
 
-def _gains(problem: Problem, point: Point, dual: Dual) -> tuple[Array, Array]:
-    """The most that each weight could gain: an estimate, and a bound where it has a penalty."""
-    design, penalty, x = problem.design, problem.penalty, point.x
-    gradient, terms = dual.gradient, len(point.levels)
+def _denoised(problem: Problem, point: Point, gradient: Array) -> Array:
+    """A gradient, less the rounding errors of its sums where those keep it from rest."""
+    penalty, x = problem.penalty, point.x
+    if problem.group > 1:  # A softmax's slopes sum to zero.
+        gradient = gradient - np.add.reduce(gradient) / len(gradient)
+    slopes = np.sqrt(point.sums.squared_slope).repeat(problem.group)[:, None]
+    noise = _GRADIENT_ULPS * _EPSILON * slopes * problem.design.magnitude
+    return gradient - penalty.least_subgradient(gradient + penalty.l2 * x, x).clip(-noise, noise)
+
+
+def _least_curvature(problem: Problem, point: Point, balanced: Array | slice) -> Array:
+    """The diagonal below which, for an estimate, the curvature of the loss is not to fall."""
+    design = problem.design
     resolution = _LIGHT_RESOLUTION * design.variance
-    resolution[dual.balanced] = 0.0
+    resolution[balanced] = 0.0
     resolution += RESOLUTION * design.magnitude**2
-    squared_slope = point.sums.squared_slope.repeat(len(x) // terms)[:, None]
-    stiffness = squared_slope / (2 * point.levels.repeat(len(x) // terms)[:, None] + 1e-300)
-    if not penalty.constrained:  # What rounding leaves of a zero gradient is not evidence.
-        noise, total = (
-            2 * _EPSILON * np.sqrt(squared_slope) * design.magnitude,
-            gradient + penalty.l2 * x,
-        )
-        gradient = gradient - np.minimum(np.maximum(total, -noise), noise)
-    estimate = penalty.decrease(gradient, x, stiffness * resolution)
-    return estimate, np.where(
-        penalty.free, estimate, penalty.decrease(dual.gradient, x, np.zeros(1))
-    )
+    stiffness = point.sums.squared_slope / (2 * np.minimum(point.levels, point.sums.loss) + _TINY)
+    return stiffness.repeat(problem.group)[:, None] * resolution
 
 
-def _bound(problem: Problem, point: Point, dual: Dual, gains: Array) -> Array:
-    """The gains of each term; with L1, the optimum's own term being below J bounds them too."""
-    penalty, x, bound = problem.penalty, point.x, problem.by_term(gains)
-    if not penalty.l1.any():
+def _bound(problem: Problem, point: Point, gradient: Array, least: Array) -> Array:
+    """The most that each term can gain, from the penalty alone wherever there is one."""
+    penalty, x = problem.penalty, point.x
+    gains = penalty.decrease(gradient, x, least * penalty.free)
+    bound, held = problem.by_term(gains), penalty.l1 > 0
+    if not held.any():
         return bound
-    held = penalty.l1 > 0
-    at_zero = dual.gradient * x + penalty.l1 * np.abs(x) + 0.5 * penalty.l2 * x * x
-    excess = np.abs(penalty.excess(dual.gradient)[:, held] / penalty.l1[held]).max()
+    # The optimum's L1 term is less than J, which limits what an excess can gain.
+    at_zero = gradient * x + penalty.l1 * np.abs(x) + 0.5 * penalty.l2 * x * x
+    excess = np.abs(penalty.excess(gradient)[:, held] / penalty.l1[held]).max()
     return np.minimum(bound, np.where(held, at_zero, gains).sum() + excess * point.objectives)
 
 
 def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:
     """The gap of a point on all the rows."""
-    design, objectives = problem.design, point.objectives
-    allowed, rounding = target(problem, point) + 1e-300, _rounding(problem, point)
-    estimates, bounds = _gains(problem, point, dual)
-    estimate = np.maximum(dual.slack + problem.by_term(estimates), 0.0)
-    unbalanced = problem.penalty.free & design.live
-    penalised = np.count_nonzero(unbalanced) < np.count_nonzero(design.live)
-    unbalanced[dual.balanced] = False
-    if penalised and not unbalanced.any():
-        gap = np.maximum(dual.slack + _bound(problem, point, dual, bounds), 0.0)
-        shortfall = float((gap / allowed).max())
-        if shortfall <= 1 and (rounding < _tolerance(problem) * objectives).all():
-            return Certificate(_relative(gap + rounding, objectives), shortfall, True, True)
-        shortfall = min(shortfall, float((estimate / (_UNPROVED_MARGIN * allowed)).max()))
-    else:
+    design, penalty, objectives = problem.design, problem.penalty, point.objectives
+    tolerance, rounding = _tolerance(problem), rounding_of(problem, point)
+    allowed = tolerance * point.levels + rounding + _TINY
+    gradient = _denoised(problem, point, dual.gradient)
+    least = _least_curvature(problem, point, dual.balanced)
+    free = penalty.free & design.live
+    penalised = np.count_nonzero(free) < np.count_nonzero(design.live)
+    free[dual.balanced] = False
+    if penalised and not free.any():
+        bound = np.maximum(dual.slack + _bound(problem, point, gradient, least), 0.0)
+        shortfall = _worst(bound / allowed)
+        if shortfall <= 1 and (rounding < tolerance * objectives).all():
+            gap, lowest = _relative(bound + rounding, objectives), objectives - bound
+            return Certificate(gap, shortfall, True, True, lowest - rounding, lowest + allowed)
+        if shortfall > 1 and not problem.resolve:  # Rounding may not yet be what is in the way.
+            return Certificate(math.inf, shortfall)
+    gap = np.maximum(dual.slack + problem.by_term(penalty.decrease(gradient, point.x, least)), 0.0)
+    gap = np.minimum(gap, objectives)
+    lowest, highest = objectives - gap, objectives - gap + allowed
+    if not penalised:
+        floor = _VANISHED * tolerance * problem.baseline_loss
         exact = design.settings.loss.quadratic and isinstance(dual.balanced, slice)
-        vanished = _VANISHED_EXACTLY if exact else _VANISHED
-        floor = vanished * _tolerance(problem) * problem.baseline_loss
-        estimate = np.where(objectives <= floor, 0.0, estimate)
-        shortfall = float((estimate / allowed).max())
-    shortfall = math.inf if math.isnan(shortfall) else shortfall
-    scale = np.maximum(objectives, allowed / _tolerance(problem))
-    return Certificate(
-        _relative(np.minimum(estimate, objectives), scale), shortfall, False, shortfall <= 1
+        vanished = objectives <= floor * (_VANISHED_EXACTLY if exact else 1)
+        allowed, highest = (np.maximum(own, vanished * floor) for own in (allowed, highest))
+    shortfall, scale = _worst(gap / allowed), np.maximum(objectives, allowed / tolerance)
+    return Certificate(_relative(gap, scale), shortfall, False, shortfall <= 1, lowest, highest)
+
+
+def carried(certificate: Certificate, problem: Problem, point: Point) -> Certificate:
+    """The certificate of another point, from one that has placed the optimum."""
+    if not certificate.converged:
+        return certificate
+    objectives, lowest, highest = point.objectives, certificate.lowest, certificate.highest
+    scale = (
+        objectives
+        if certificate.proved
+        else np.maximum(objectives, (highest - lowest) / _tolerance(problem))
     )
+    gap = max(_relative(objectives - lowest, scale), 0.0)
+    within = bool((objectives <= highest + rounding_of(problem, point)).all())
+    return certificate._replace(gap=gap, proved=certificate.proved and within, converged=within)
+
+
+def _worst(values: Array) -> float:
+    worst = float(values.max())
+    return math.inf if math.isnan(worst) else worst
 
 
 def _relative(gap: Array, objectives: Array) -> float:
-    return float((gap / (objectives - gap)).max())
+    return _worst(gap / (objectives - gap))
 
 
 def foresee(problem: Problem, point: Point, slack: float, places: Array | slice) -> float:
@@ -153,16 +182,18 @@ def foresee(problem: Problem, point: Point, slack: float, places: Array | slice)
 
 def balance(hessian: Hessian, point: Point, curvature: Curvature) -> Certificate:
     """Certify a point by its own slopes, moved by Newton steps on a block of its curvature."""
-    problem, x = hessian.problem, point.x
-    slack, penalty = problem.slack(point), problem.penalty
-    step, gradient, best = np.zeros(x.shape), point.sums.gradient, UNKNOWN
-    for _ in range(_BALANCING_STEPS):
-        step += curvature.step(gradient + penalty.l2 * (x + step), x + step, penalty)
+    problem, x, penalty = hessian.problem, point.x, hessian.problem.penalty
+    step, best = curvature.step(point.gradient, x, penalty), UNKNOWN
+    for attempt in range(_BALANCING_STEPS):
         change, added = hessian.shift(step, curvature.plan.stride)
-        gradient = point.sums.gradient + change
-        dual = Dual(slack + problem.by_term(added), gradient, curvature.places)
-        found = certify(problem, point, dual)
+        gradient, slack = (
+            point.sums.gradient + change,
+            problem.slack(point) + problem.by_term(added),
+        )
+        found = certify(problem, point, Dual(slack, gradient, curvature.places))
         if found.converged or not found.shortfall < _BALANCING_RATE * best.shortfall:
             return found
-        best = found
+        if not attempt:  # The first step has settled the zeros.
+            curvature, pull = hessian.on_face(curvature, x + step)
+        step, best = step - curvature.solve(gradient + penalty.l2 * (x + step) + pull), found
     return best

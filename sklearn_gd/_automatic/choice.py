@@ -26,7 +26,7 @@ class Turn(NamedTuple):
     max_steps: float = float("inf")
 
 
-def choose(problem: Problem, warm: bool) -> list[Turn]:
+def choose(problem: Problem) -> list[Turn]:
     """The methods to try. Each that gets stuck hands its best point to the next."""
     design, penalty, loss = problem.design, problem.penalty, problem.design.settings.loss
     turns = [Turn(quasi_newton.METHOD)]
@@ -34,13 +34,14 @@ def choose(problem: Problem, warm: bool) -> list[Turn]:
         return turns
     local, n_outputs = design.data.block is not None, len(design.objective.outputs.columns)
     room = max(_MAX_SLOPES, local * _MAX_SLOPES_SHARE * design.data.size)
-    if loss.bounded and problem.first_smoothing and design.data.n_rows * n_outputs <= room:
+    planner = Planner(problem)
+    passes = planner.plan(planner.everything, 1, coupled=True).cost / planner.step_cost
+    sharp = loss.bounded and problem.first_smoothing > 0
+    if design.data.n_rows * n_outputs <= room and (sharp or passes <= _DEAR_MATRIX):
         few = _FEW_ROWS_FOR_HINGE if loss.evaluate is margin_ramp else _FEW_ROWS
         turns.insert(0, Turn(interior.METHOD))
-        if design.n_rows > few * design.width:
+        if not sharp or design.n_rows > few * design.width:
             turns.insert(0, Turn(quasi_newton.METHOD, _PATIENCE))
-    if local and not penalty.constrained and (penalty.l2[:-1] > 0).all():
-        planner = Planner(problem)
-        if planner.plan(planner.everything, 1, True).cost > _DEAR_MATRIX * planner.step_cost:
-            turns.insert(0, Turn(dual_ascent.METHOD))
+    if local and not penalty.constrained and (penalty.l2[:-1] > 0).all() and passes > _DEAR_MATRIX:
+        turns.insert(0, Turn(dual_ascent.METHOD))
     return turns

@@ -36,17 +36,18 @@ def quasi_newton(gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array]
 
 
 def orthant_wise(
-    slope: Array, x: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array]
+    slope: Array, x: Array, pairs: Sequence[Pair], solve: Callable[[Array, Array], Array]
 ) -> Array:
     """`quasi_newton` on the weights that are not held at zero; `slope` is the subgradient."""
-    free = np.flatnonzero((x != 0) | (slope != 0))
+    moving = (x != 0) | (slope != 0)
+    free = np.flatnonzero(moving)
     full = np.zeros_like(x)
     if not len(free):
         return full
 
     def solve_free(vector: Array) -> Array:
         full[free] = vector
-        return solve(full)[free]
+        return solve(full, moving)[free]
 
     kept = []
     for step, change, product in pairs:

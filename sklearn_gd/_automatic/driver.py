@@ -19,6 +19,7 @@ from .._problem.monitor import Monitor, Outcome
 from .._problem.objective import Objective
 from .._problem.penalty import Penalty
 from .._problem.summary import Summary
+from .certificate import carried
 from .choice import choose
 from .least_norm import least_norm
 from .method import Iterate
@@ -68,7 +69,7 @@ class Solution(NamedTuple):
 
 def descend(problem: Problem, x: Array | None) -> Iterator[Iterate]:
     """A problem's iterates, from its start. They end when it is solved or every method is stuck."""
-    for method, max_steps in choose(problem, warm=x is not None):
+    for method, max_steps in choose(problem):
         iterate: Iterate | None = method.start(problem, x)
         steps = 0
         while iterate is not None and not iterate.finished:
@@ -141,17 +142,21 @@ def fit(objective: Objective, start: Array | None, seed: int, monitor: Monitor) 
             record(solution, 0.0, objective.targets[1])
         model = reduction.expand(solution.model)
         if reduction.columns is None:
-            memory = memory_of_fit(prepared(objective, seed), model, None, None)
-        else:
-            curvatures = [iterate.curvature for iterate in solution.iterates]
-            points = [iterate.point for iterate in solution.iterates]
-            memory = memory_of_fit(
-                problems,
-                solution.model,
-                reduction.columns,
-                list(zip(points, curvatures, strict=True)),
-            )
+            solution = _carried_over(solution, prepared(objective, seed), model)
+        known = [(iterate.point, iterate.curvature) for iterate in solution.iterates]
+        memory = memory_of_fit(solution.problems, solution.model, reduction.columns, known)
         return _outcome(solution, model, monitor, memory)
+
+
+def _carried_over(solution: Solution, problems: list[Problem], model: Array) -> Solution:
+    """A solution in the row space, judged again on the columns: rounding may have moved it."""
+    design, iterates = problems[0].design, []
+    x, first = design.centred(model), design.objective.outputs.columns[0]
+    for problem, iterate in zip(problems, solution.iterates, strict=True):
+        point = problem.evaluate(x[problem.columns - first])
+        certificate = carried(iterate.certificate, problem, point)
+        iterates.append(iterate._replace(point=point, certificate=certificate, curvature=None))
+    return Solution(problems, iterates)
 
 
 def reach(objective: Objective, model: Array) -> float:

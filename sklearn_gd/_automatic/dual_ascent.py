@@ -90,7 +90,8 @@ def step(problem: Problem, state: State) -> Iterate | None:
     if gap <= allowed:
         scores = problem.design.row_scores(best.x)
         balanced = _balanced(rows, slopes, imbalance)
-        certificate = certify(problem, best, rows.dual(scores, balanced, np.array([-1])))
+        found = certify(problem, best, rows.dual(scores, balanced, np.array([-1])))
+        certificate = found if found.converged else certificate
     return _iterate(state._replace(best=best, gaps=(*gaps, gap)), certificate, float(best is point))
 
 

@@ -30,7 +30,7 @@ _EXHAUSTED = 1e-8
 # The passes that the first matrix may cost.
 _FIRST_BUDGET = 300
 # The share of its residual that a solve may leave: for a step, and to balance the slopes.
-_STEP_RESIDUAL, _BALANCE_RESIDUAL = 1e-4, 1e-10
+_STEP_RESIDUAL, _BALANCE_RESIDUAL = 1e-7, 1e-7
 
 
 class Terms(NamedTuple):
@@ -79,8 +79,6 @@ class State(NamedTuple):
     t: Array
     room: Array
     price: Array
-    # The size of the first errors.
-    scale: float
     best: Point
     # What the next matrix may cost.
     budget: float
@@ -120,10 +118,16 @@ def _terms(problem: Problem) -> tuple[Terms, Array]:
     design, penalty, rows = problem.design, problem.penalty, Rows.of(problem)
     ramps, n = rows.ramps, len(rows.shares)
     residuals, lower, upper = problem.baseline[0, -1] - ramps.knot, ramps.lower, ramps.upper
+    # A slope with no limit is still bounded, as no row's loss exceeds the baseline's J.
+    steepest = np.full(n, np.inf)
+    if np.isinf(design.settings.loss.shape).any():
+        shares = np.where(rows.shares > 0, rows.shares, 1.0)
+        steepest = np.sqrt(2 * problem.baseline_loss[0] / (ramps.width * shares))
+    lower, upper = np.maximum(lower, -steepest), np.minimum(upper, steepest)
     if ramps.margin:
-        sign, limits = _SIDES, np.repeat([[0.0, 0.0], [upper, -lower]], n, axis=1)
+        sign, limits = _SIDES, np.array([np.zeros(2 * n), np.append(upper, -lower)])
     else:  # Back to back, the two ramps make one.
-        sign, limits = _SIDES[:1], np.array(np.broadcast_arrays(lower, upper, residuals)[:2])
+        sign, limits = _SIDES[:1], np.array([lower, upper])
     # Rows with no weight stay at rest, so that they never shorten a step.
     t = np.where(rows.shares > 0, sign * residuals - ramps.margin, 0.0).ravel()
     held = np.flatnonzero(design.live & (penalty.l1 + penalty.signed > 0))
@@ -150,10 +154,8 @@ def start(problem: Problem, x: Array | None) -> Iterate:
     excess = t - terms.width * (room[0] + terms.limits[0])
     scale = np.abs(excess) @ terms.shares / terms.shares.sum()
     price = np.maximum(-_SIDES * excess, 0.0) + scale
-    if problem.robust:
-        scale = min(scale, 1 / problem.stiffness)
     budget = _FIRST_BUDGET * Planner(problem).step_cost
-    state = State(terms, problem.baseline, t, room, price, scale, problem.evaluate_start(x), budget)
+    state = State(terms, problem.baseline, t, room, price, problem.evaluate_start(x), budget)
     return _iterate(state, UNKNOWN, 0.0, None)
 
 
@@ -161,14 +163,15 @@ def step(problem: Problem, state: State) -> Iterate | None:
     allowed = target(problem, state.best)[0]
     if state.steps == _MAX_STEPS or not _complementarity(state) > _EXHAUSTED * allowed:
         return None
-    newton = _Newton(problem, state)
+    newton, before = _Newton(problem, state), state
     state, length = _advanced(problem, state, newton)
-    point = problem.evaluate(_with_zeros(problem, state))
+    point = problem.evaluate(_with_zeros(problem, before, state))
     best = min(state.best, point, key=lambda own: own.objective)
     gap, allowed = _complementarity(state), target(problem, best)[0]
     certificate = guess(best, gap, allowed)
     if gap <= 2 * allowed or best.objective <= allowed + 1e-6 * problem.baseline_loss[0]:
-        certificate = _certified(problem, state, newton, best)
+        found = _certified(problem, state, newton, best)
+        certificate = found if found.converged else certificate
     state = state._replace(best=best, budget=max(state.budget, newton.spent), steps=state.steps + 1)
     return _iterate(state, certificate, length, newton.curvature)
 
@@ -228,11 +231,14 @@ def _advanced(problem: Problem, state: State, newton: _Newton) -> tuple[State, f
     return moved, length
 
 
-def _with_zeros(problem: Problem, state: State) -> Array:
-    """In the limit, either a weight is zero or the slope of its term has no room."""
-    terms, x = state.terms, state.x.copy()
-    own = slice(terms.sign.size, None)
-    resting = np.abs(state.t[own]) < state.scale * state.room[:, own].min(axis=0)
+def _with_zeros(problem: Problem, before: State, state: State) -> Array:
+    """In the limit, either a weight is zero or the slope of its term has no room.
+
+    Whichever of the two shrinks faster tells which it will be (Tapia's indicators).
+    """
+    terms, x, own = state.terms, state.x.copy(), slice(state.terms.sign.size, None)
+    size = state.price[:, own].sum(axis=0) / before.price[:, own].sum(axis=0)
+    resting = size < state.room[:, own].min(axis=0) / before.room[:, own].min(axis=0)
     x[0, terms.held[resting]] = 0.0
     return np.where((x < 0) & (problem.penalty.signed > 0), 0.0, x)
 
@@ -246,4 +252,4 @@ def _certified(problem: Problem, state: State, newton: _Newton, point: Point) ->
     dual = terms.rows.dual(
         problem.design.row_scores(point.x), terms.slopes(u), newton.curvature.places
     )
-    return certify(problem, point, dual)
+    return certify(problem._replace(resolve=True), point, dual)

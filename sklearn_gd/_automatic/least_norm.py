@@ -6,7 +6,7 @@ from scipy import linalg
 from .._curvature.hessian import Hessian
 from .._curvature.plans import Planner
 from .._problem.centred import Problem
-from .certificate import target
+from .certificate import carried
 from .method import Iterate
 
 # Beside penalised columns, an exempt one counts for this share of the least of them.
@@ -36,13 +36,8 @@ def least_norm(problem: Problem, iterate: Iterate) -> Iterate:
     rotation = linalg.qr(basis[order], mode="economic", pivoting=True, check_finite=False)[0]
     x = point.x.copy()
     x[:, order] -= (x[:, order] * unit[order]) @ rotation @ rotation.T / unit[order]
-    moved, certificate = problem.evaluate(x), iterate.certificate
-    rise = np.maximum(moved.objectives - point.objectives, 0.0)
-    if (rise > (1 - certificate.shortfall) * target(problem, moved)).any():
-        return iterate
-    gap = (
-        certificate.gap
-        + (1 + certificate.gap)
-        * (rise / np.maximum(point.objectives, problem.baseline_loss * 1e-12 + 1e-300)).max()
+    moved = problem.evaluate(x)
+    certificate = carried(iterate.certificate, problem, moved)
+    return (
+        iterate._replace(point=moved, certificate=certificate) if certificate.converged else iterate
     )
-    return iterate._replace(point=moved, certificate=certificate._replace(gap=float(gap)))

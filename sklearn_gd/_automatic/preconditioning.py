@@ -73,7 +73,12 @@ def _richest(planner: Planner, point: Point, spent: float) -> Plan:
             budget if len(heavy) == len(planner.everything) else max(spent / 2, budget / 4)
         ):
             return plan
-    return planner.bordered(0.0)
+    # As an L2 term would, the L1 term holds small weights more firmly, and zeros most.
+    penalty, size = planner.problem.penalty, np.abs(point.x).min(axis=0)
+    ridge = np.where(size > 0, penalty.l2 + penalty.l1 / size, np.inf)
+    return Planner(
+        planner.problem, np.where(penalty.l1 + penalty.signed > 0, ridge, penalty.l2)
+    ).bordered(spent)
 
 
 def measured(
@@ -103,7 +108,7 @@ def renewed(
         if outside.any():
             return measured(planner, point, tail, old)
     if known.cost <= _SAMPLE_STEPS * step and not (quadratic or known.bordered):
-        return measured(planner, point, tail, old) if steps_left > 1 else old
+        return measured(planner, point, tail, old) if steps_left > 1 or known.stride == 1 else old
     if not steps_left * step > known.cost or 3 * old.spent_since < known.cost:
         return old
     plan = _richest(planner, point, old.spent)

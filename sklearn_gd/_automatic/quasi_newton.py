@@ -15,7 +15,7 @@ from .._curvature.plans import HEAVIEST, Plan, Planner
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
 from . import directions, preconditioning, stages
-from .certificate import UNKNOWN, Certificate, balance, foresee, guess, target
+from .certificate import UNKNOWN, Certificate, balance, foresee, guess, rounding_of, target
 from .method import Iterate, Method
 from .preconditioning import Preconditioner
 from .search import Step, first_order_change, line_search
@@ -30,6 +30,8 @@ _FAR = 0.02
 _CERTIFICATE_MARGIN = 30
 # Steps have stalled after so many in a row that neither lower the value nor the prediction.
 _PATIENCE = 20
+# Steps on a cheap matrix that have not arrived after so many may be blind to a direction.
+_NEWTON_STEPS = 30
 # One more step after convergence is almost free below this cost.
 _CHEAP_STEP = 1e7
 # Without a penalty, a block of all the columns certifies sparse rows up to this width.
@@ -46,6 +48,7 @@ class Progress(NamedTuple):
     futile_steps: int = 0
     # A certificate is tried again once the predicted decrease is below this.
     retry_below: float = math.inf
+    lowest: float = math.inf
 
 
 class State(NamedTuple):
@@ -82,7 +85,8 @@ def step(problem: Problem, state: State) -> Iterate | None:
         if found is None or found.end.objective > state.point.objective * (1 + 1e-14):
             return _iterate(state, state.stage, 0.0, last=True)
         return _iterate(state._replace(point=found.end), state.stage, found.length, last=True)
-    if found is None:
+    creeping = len(state.progress.decreases) == _NEWTON_STEPS and not state.stage.resolve
+    if found is None or (creeping and state.preconditioner.curvature.plan.cost < _CHEAP_STEP):
         state = _prepared(_afresh(state))
         if state.certificate.converged:
             return _iterate(state, state.stage, 0.0, last=True)
@@ -130,8 +134,9 @@ def _moved(state: State, found: Step) -> State:
     if product > 0:
         kept = _PAIRS if moved.size <= _MANY_WEIGHTS else _FEW_PAIRS
         pairs = (*pairs, directions.Pair(moved, change, product))[-kept:]
-    futile = end.value > here.value * (1 - 1e-15) and progress.decreases[-1] > min(
-        progress.decreases
+    lowest = min(progress.lowest, here.value)
+    futile = end.value > lowest - sum(rounding_of(state.stage, end).tolist()) and (
+        2 * progress.decreases[-1] > min(progress.decreases[:-1], default=math.inf)
     )
     tail = state.tail / _TAIL_FACTOR
     if found.length < 1:
@@ -142,6 +147,7 @@ def _moved(state: State, found: Step) -> State:
         min(max(1.2 * found.best_length, 1), 2),
         progress.futile_steps + 1 if futile else 0,
         progress.retry_below,
+        lowest,
     )
     return state._replace(point=end, tail=min(max(tail, _LEAST_TAIL), 1.0), progress=progress)
 
@@ -187,11 +193,17 @@ def _direction(state: State) -> tuple[Array, float]:
             shared -= np.add.reduce(shared) / len(shared)
         return step
 
-    def solve(flat: Array) -> Array:
-        return level(curvature.solve(flat.reshape(x.shape))).ravel()
+    def solve(flat: Array, moving: Array | None = None) -> Array:
+        mask = None if moving is None else moving.reshape(x.shape)
+        return level(curvature.solve(flat.reshape(x.shape), mask)).ravel()
 
     if penalty.constrained and not state.orthant_wise:
-        step = level(curvature.step(gradient, x, penalty))
+        step = curvature.step(gradient, x, penalty)
+        if stage.resolve:
+            step = Hessian.at(stage, state.point, state.preconditioner.tail).refined(
+                curvature, state.point, step
+            )
+        step = level(step)
         return step, -0.5 * first_order_change(stage, gradient, x, step)
     slope = penalty.least_subgradient(gradient, x).ravel()
     if penalty.constrained:
@@ -213,6 +225,17 @@ def _with(state: State, preconditioner: Preconditioner) -> State:
     return state._replace(preconditioner=preconditioner, progress=progress)
 
 
+def _renewed(state: State, goal: float) -> State:
+    """After a step: the state with a new preconditioner, if that pays."""
+    decreases = state.progress.decreases
+    shortfall = state.certificate.shortfall if state.stage.every == 1 else decreases[-1] / goal
+    left = preconditioning.steps_left(decreases, shortfall) - 1
+    if state.stage.resolve:  # The predictions have been wrong once.
+        left = math.inf
+    old = state.preconditioner
+    return _with(state, preconditioning.renewed(state.planner, state.point, state.tail, old, left))
+
+
 def _prepared(state: State, renew: bool = False) -> State:
     """The state with its next direction and its certificate, on the stage that now applies."""
     while True:
@@ -220,17 +243,7 @@ def _prepared(state: State, renew: bool = False) -> State:
         allowed, slack = sum(target(stage, point).tolist()), stage.slack(point)
         goal = stages.goal(stage, point, allowed)
         if renew:
-            decreases = state.progress.decreases
-            shortfall = (
-                max(state.certificate.shortfall, 1) if stage.every == 1 else decreases[-1] / goal
-            )
-            left = preconditioning.steps_left(decreases, shortfall) - 1
-            state = _with(
-                state,
-                preconditioning.renewed(
-                    state.planner, point, state.tail, state.preconditioner, left
-                ),
-            )
+            state = _renewed(state, goal)
         direction, decrease = _direction(state)
         following = stages.following(stage, decrease, slack, goal, len(state.progress.decreases))
         if following is None:

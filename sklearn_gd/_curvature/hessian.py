@@ -17,13 +17,15 @@ from .sums import Request, coupled_matrix, curvature_sums, product_sums
 # The least curvature of a column, as a share of what its variance suggests.
 _FLOOR = 1e-30
 # The same for a light column, which has no block to keep its steps short.
-_LIGHT_FLOOR = 1e-9
+_LIGHT_FLOOR = 1e-14
 # A sample that finds less than this share has missed the rows that use the column.
 _MISSED = 0.01
 # Below this share of its mean square, an offset has cancelled a column's digits.
 _CANCELLED = 1e-10
 # float32 can sum the squares of columns whose variances lie within this factor of 1.
 _SINGLE_RANGE = 1e12
+# A penalty keeps the steps short along directions too weak for the rows to vouch for.
+_PENALISED_RESOLUTION = 1e-27
 _ROW_WEIGHTS = tasks.Probe(squared, NO_MATRIX, NO_VECTOR, np.zeros(1, np.int64), NO_MATRIX)
 
 
@@ -103,9 +105,11 @@ class Hessian(NamedTuple):
             curvature = Curvature(measured, ridge, damping)
             if self._constant:
                 design.cache = {key: curvature}
-        if self.problem.resolve and not (curvature.resolved or damped):
-            self._resolve(curvature)
-        return curvature
+        return (
+            curvature
+            if self.problem.penalty.constrained and ridge is self.problem.penalty.l2
+            else self.resolved(curvature)
+        )
 
     def _measure(self, plan: Plan, damped: bool) -> Measurement:
         design = self.problem.design
@@ -184,22 +188,40 @@ class Hessian(NamedTuple):
         level = np.add.reduce(matrix.diagonal().reshape(k, size))[first:] / k**2
         np.einsum("ajbj->abj", matrix.reshape(k, size, k, size))[:, :, first:] += level
 
-    def _resolve(self, curvature: Curvature) -> None:
+    def on_face(self, curvature: Curvature, x: Array) -> tuple[Curvature, Array | float]:
+        """The curvature, and the L1 term's gradient, for steps that keep the signs of x."""
+        penalty = self.problem.penalty
+        if not penalty.constrained:
+            return curvature, 0.0
+        moving = (x != 0) | (penalty.l1 + penalty.signed == 0)
+        return self.resolved(curvature.on_support(moving)), penalty.l1 * np.sign(x)
+
+    def refined(self, curvature: Curvature, point: Point, step: Array) -> Array:
+        """Correct a proximal step along weak directions, as far as it keeps its signs."""
+        end, penalty = point.x + step, self.problem.penalty
+        face, pull = self.on_face(curvature, end)
+        change = -face.solve(point.gradient + self.multiply(step) + penalty.l2 * step + pull)
+        opposed = (end * change < 0) & (penalty.l1 + penalty.signed > 0)
+        reach = np.where(opposed, -end / change, np.inf)
+        length = min(reach.min(), 1.0)
+        return np.where(reach <= length, -point.x, step + length * change)
+
+    def resolved(self, curvature: Curvature) -> Curvature:
+        """Measure a curvature's weak directions, in place, if the problem asks for that."""
         design, places = self.problem.design, curvature.places
-        curvature.resolved = True
-        if len(curvature.factors) > 1:
-            return
+        skipped = curvature.resolved or curvature.damping or len(curvature.measured.blocks) > 1
+        if skipped or not self.problem.resolve:
+            return curvature
 
         def multiply(directions: Array) -> Array:
             steps = np.zeros((len(directions) * len(self.probe.columns), design.width))
             steps[:, places] = directions.reshape(len(steps), -1)
-            return (self.multiply(steps) + curvature.ridge * steps)[:, places].reshape(
-                directions.shape
-            )
+            products = self.multiply(steps) + curvature.ridge * steps
+            return products[:, places].reshape(directions.shape) * curvature.support
 
+        offset = np.maximum(design.magnitude**2 / np.where(design.live, design.variance, np.inf), 1)
+        least = offset * np.where(curvature.ridge > 0, _PENALISED_RESOLUTION, RESOLUTION)
         diagonal = curvature.measured.blocks[0].diagonal()
-        offset = design.magnitude**2 / np.where(design.live, design.variance, np.inf)
-        curvature.factors[0].resolve(
-            multiply,
-            RESOLUTION * diagonal * np.resize(np.maximum(offset[places], 1), len(diagonal)),
-        )
+        curvature.factors[0].resolve(multiply, diagonal * np.resize(least[places], len(diagonal)))
+        curvature.resolved = True
+        return curvature

@@ -20,7 +20,7 @@ _STEP_OVERHEAD, _WEIGHT_OVERHEAD = 3e6, 400
 _SAMPLE_ROWS, _ROWS_PER_COLUMN = 2000, 8
 # A sample must be this many times smaller than the rows to repay its noise.
 _MIN_STRIDE = 3
-# The heavy columns are at most this share of the rows, so they alone cannot interpolate them.
+# With no penalty, heavy columns are at most this share of the rows, lest they interpolate them.
 _HEAVY_SHARE = 1 / 4
 # The heavy columns that a block has at the least, if anything but a penalty must vouch for them.
 HEAVIEST = 32
@@ -152,7 +152,9 @@ class Planner:
     def bordered(self, budget: float, fewest: int = 0) -> Plan:
         """As many heavy columns as the budget allows, in steps of a factor of two."""
         design, every = self.design, self.problem.every
-        most = min(_MAX_BORDER_ENTRIES / (self.group * design.width), _HEAVY_SHARE * design.n_rows)
+        most = _MAX_BORDER_ENTRIES / (self.group * design.width)
+        if not self.ridge.any():
+            most = min(most, _HEAVY_SHARE * design.n_rows)
         best = self.plan(self.heaviest(fewest), every, False, True)
         count = max(2 * fewest, 8)
         while count <= min(most, design.width / 2) and best.cost < budget:

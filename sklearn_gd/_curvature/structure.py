@@ -17,7 +17,7 @@ from .factor import Factor
 from .plans import Plan
 
 # What keeps a matrix with exact zeros in view positive definite, as a share of its diagonal.
-_LEAST_DAMPING = 1e-14
+_LEAST_DAMPING = 1e-15
 # A light column that the heavy ones explain keeps this share of its curvature.
 _LEAST_REMAINDER = 1e-10
 
@@ -43,6 +43,14 @@ class Curvature:
         self.places = slice(None) if self.whole else np.append(self.plan.heavy, len(ridge) - 1)
         # Whether the weak directions have been measured; see `Factor.resolve`.
         self.resolved = False
+        # Which entries of a block may move.
+        self.support: Array | bool = True
+
+    def on_support(self, moving: Array) -> "Curvature":
+        """The block alone, for steps that move only some entries of a model."""
+        restricted = Curvature(self.measured, self.ridge, self.damping)
+        restricted.support = moving[:, self.places].ravel()
+        return restricted
 
     def matrix(self, index: int = 0, damping: float = 0.0) -> Array:
         """A block with its ridge."""
@@ -51,16 +59,25 @@ class Curvature:
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal += ridge if len(ridge) == len(matrix) else np.resize(ridge, len(matrix))
         diagonal *= 1 + damping
+        if self.support is not True:
+            own = diagonal.copy()
+            matrix *= np.multiply.outer(self.support, self.support)
+            diagonal[:] = own
         return matrix
 
     @functools.cached_property
     def factors(self) -> list[Factor]:
         return [Factor(self.matrix(m), self.damping) for m in range(len(self.measured.blocks))]
 
-    def solve(self, gradient: Array) -> Array:
-        """An approximate inverse times a gradient; with no border, zero on light columns."""
+    def solve(self, gradient: Array, moving: Array | None = None) -> Array:
+        """An approximate inverse times a gradient.
+
+        Light columns move only if there is a border, and `moving` does not rule them out.
+        """
         heavy = gradient[:, self.places]
         parts = heavy.reshape(len(self.factors), -1, self.measured.blocks.shape[1])
+        if self.support is not True:
+            parts = parts * self.support
         if len(parts) == 1:
             solved = self.factors[0].solve(parts[0]).reshape(heavy.shape)
         else:
@@ -73,7 +90,7 @@ class Curvature:
             coupling, inverse = self._elimination
             step = (parts @ coupling).reshape(gradient.shape)
             np.subtract(gradient, step, out=step)
-            step *= inverse
+            step *= inverse if moving is None else inverse * moving
             solved -= (step.reshape(len(parts), -1, len(self.ridge)) @ coupling.mT).reshape(
                 solved.shape
             )
