@@ -5,7 +5,7 @@ Any slopes u that the loss can have give a lower bound on it, by Fenchel's inequ
     loss(v) >= loss(x) - slack + gradient @ (v - x)    for every model v.
 
 The penalty then bounds what any v can gain. Weights with no penalty, the intercept among
-them, must have no gradient left, so `balance` first moves the slopes by one Newton step.
+them, must have no gradient left, so the methods first *balance* their slopes.
 """
 
 import math
@@ -14,25 +14,25 @@ from typing import NamedTuple
 import numpy as np
 
 from .._curvature.factor import RESOLUTION
-from .._curvature.hessian import Hessian
-from .._curvature.structure import Curvature
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
 
 _EPSILON = float(np.finfo(float).eps)
 _TINY = 1e-300
-# The sums of a gradient and of a loss are right to about so many units in the last place of their terms.
+# A gradient and a loss are right to about so many units in the last place of their terms.
 _GRADIENT_ULPS, _LOSS_ULPS = 4, 8
+# The share of J below which its rounding may matter.
+_FINE = 1e-7
 # With a kink, `tol` counts this many times: the last digits are slow, and move no prediction.
 _KINK_FACTOR = 100
 # An estimate assumes that no direction among the light columns has less curvature than this
 # share of the diagonal. Among the heavy ones it is `RESOLUTION`.
-_LIGHT_RESOLUTION = 1e-10
+_LIGHT_RESOLUTION = 1e-8
+# Where light columns have a penalty, an estimate serves only this far within the target.
+_UNPROVED_MARGIN = 1e-3
 # A J that tends to zero has no relative gap. It has arrived at `tol` times this share of
 # the intercept-only model's. Least squares on a matrix goes further, down to its rounding.
-_VANISHED, _VANISHED_EXACTLY = 1e-6, 1e-14
-# Newton steps on the slopes go on for so long, while each shrinks the gap by this factor.
-_BALANCING_STEPS, _BALANCING_RATE = 6, 0.25
+VANISHED, _VANISHED_EXACTLY = 1e-6, 1e-14
 
 
 class Dual(NamedTuple):
@@ -75,14 +75,17 @@ def rounding_of(problem: Problem, point: Point) -> Array:
     return noise * (np.sqrt(point.sums.squared_slope) + 30 * noise) + _LOSS_ULPS * _EPSILON * terms
 
 
-def target(problem: Problem, point: Point) -> Array:
-    """The absolute gap that is good enough for each term."""
-    return _tolerance(problem) * point.levels + rounding_of(problem, point)
+def target(problem: Problem, point: Point) -> float:
+    """The absolute gap that is good enough, for all the terms together."""
+    wanted = _tolerance(problem) * sum(point.levels.tolist())
+    # The rounding is dear to work out, and counts only if the gap must be tiny.
+    tiny = wanted < _FINE * point.objective or point.objective < VANISHED * problem.baseline_loss[0]
+    return wanted + (rounding_of(problem, point).sum() if tiny else 0.0) + _TINY
 
 
-def guess(point: Point, gap: float, allowed: float) -> Certificate:
+def guess(point: Point, gap: float, allowed: float, margin: float = 1.0) -> Certificate:
     """What stands for a certificate on the way, from an absolute gap that nothing vouches for."""
-    return Certificate(gap / max(point.objective - gap, allowed, 1e-300), gap / (allowed or 1e-300))
+    return Certificate(gap / max(point.objective - gap, allowed), margin * gap / allowed)
 
 
 def _denoised(problem: Problem, point: Point, gradient: Array) -> Array:
@@ -125,7 +128,7 @@ def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:
     allowed = tolerance * point.levels + rounding + _TINY
     gradient = _denoised(problem, point, dual.gradient)
     least = _least_curvature(problem, point, dual.balanced)
-    free = penalty.free & design.live
+    free, whole = penalty.free & design.live, isinstance(dual.balanced, slice)
     penalised = np.count_nonzero(free) < np.count_nonzero(design.live)
     free[dual.balanced] = False
     if penalised and not free.any():
@@ -136,12 +139,13 @@ def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:
             return Certificate(gap, shortfall, True, True, lowest - rounding, lowest + allowed)
         if shortfall > 1 and not problem.resolve:  # Rounding may not yet be what is in the way.
             return Certificate(math.inf, shortfall)
+        allowed = allowed if whole or shortfall <= 1 else rounding + _UNPROVED_MARGIN * allowed
     gap = np.maximum(dual.slack + problem.by_term(penalty.decrease(gradient, point.x, least)), 0.0)
     gap = np.minimum(gap, objectives)
     lowest, highest = objectives - gap, objectives - gap + allowed
     if not penalised:
-        floor = _VANISHED * tolerance * problem.baseline_loss
-        exact = design.settings.loss.quadratic and isinstance(dual.balanced, slice)
+        floor = VANISHED * tolerance * problem.baseline_loss
+        exact = design.settings.loss.quadratic and whole
         vanished = objectives <= floor * (_VANISHED_EXACTLY if exact else 1)
         allowed, highest = (np.maximum(own, vanished * floor) for own in (allowed, highest))
     shortfall, scale = _worst(gap / allowed), np.maximum(objectives, allowed / tolerance)
@@ -170,30 +174,3 @@ def _worst(values: Array) -> float:
 
 def _relative(gap: Array, objectives: Array) -> float:
     return _worst(gap / (objectives - gap))
-
-
-def foresee(problem: Problem, point: Point, slack: float, places: Array | slice) -> float:
-    """The shortfall to expect, if balancing these places leaves that slack; it takes no pass."""
-    gradient = point.sums.gradient.copy()
-    at_rest = problem.penalty.least_subgradient(point.gradient, point.x)
-    gradient[:, places] -= at_rest[:, places]
-    return certify(problem, point, Dual(slack, gradient, places)).shortfall
-
-
-def balance(hessian: Hessian, point: Point, curvature: Curvature) -> Certificate:
-    """Certify a point by its own slopes, moved by Newton steps on a block of its curvature."""
-    problem, x, penalty = hessian.problem, point.x, hessian.problem.penalty
-    step, best = curvature.step(point.gradient, x, penalty), UNKNOWN
-    for attempt in range(_BALANCING_STEPS):
-        change, added = hessian.shift(step, curvature.plan.stride)
-        gradient, slack = (
-            point.sums.gradient + change,
-            problem.slack(point) + problem.by_term(added),
-        )
-        found = certify(problem, point, Dual(slack, gradient, curvature.places))
-        if found.converged or not found.shortfall < _BALANCING_RATE * best.shortfall:
-            return found
-        if not attempt:  # The first step has settled the zeros.
-            curvature, pull = hessian.on_face(curvature, x + step)
-        step, best = step - curvature.solve(gradient + penalty.l2 * (x + step) + pull), found
-    return best

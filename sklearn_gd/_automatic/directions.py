@@ -19,15 +19,28 @@ class Pair(NamedTuple):
     change: Array
     product: float
 
+    @classmethod
+    def of(cls, step: Array, change: Array) -> "Pair":
+        return cls(step.ravel(), change.ravel(), float(np.vdot(step, change)))
 
-def quasi_newton(gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array]) -> Array:
-    """The L-BFGS direction by the two-loop recursion, on flat arrays."""
+    def stiffened(self, diagonal: Array) -> "Pair":
+        """The pair if the curvature gains a diagonal."""
+        return Pair.of(self.step, self.change + diagonal * self.step)
+
+
+def quasi_newton(
+    gradient: Array, pairs: Sequence[Pair], solve: Callable[[Array], Array], scaled: bool = True
+) -> Array:
+    """The L-BFGS direction by the two-loop recursion, on flat arrays.
+
+    If `scaled`, the last pair sets the size of `solve`.
+    """
     work, shares = -gradient, []
     for step, change, product in reversed(pairs):
         shares.append(ddot(step, work) / product)
         work = daxpy(change, work, a=-shares[-1])
     work = solve(work)
-    if pairs:
+    if pairs and scaled:
         _, change, product = pairs[-1]
         work *= product / max(ddot(change, solve(change)), 1e-300)
     for step, change, product in pairs:

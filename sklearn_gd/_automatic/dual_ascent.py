@@ -56,7 +56,7 @@ def start(problem: Problem, x: Array | None) -> Iterate:
     if penalties.min() < l2:
         scale = np.sqrt(penalties / l2)
         block = block.with_columns_times(1 / scale)
-    norms = tasks.squared_norms(block)
+    norms = tasks.squared_norms(block, block.tiles)
     bias = design.settings.fit_intercept * _INTERCEPT_SHARE * (rows.shares @ norms)
     duals = np.zeros((block.n_rows, dual.N_FIELDS))
     duals[:, dual.PULL] = rows.shares / l2
@@ -85,7 +85,7 @@ def step(problem: Problem, state: State) -> Iterate | None:
     bound -= 0.5 * l2 * np.vdot(model[0, :-1], model[0, :-1])
     model[0, -1] -= bias / l2 * imbalance
     best = min(state.best, point, key=lambda own: own.objective)
-    gap, allowed = abs(best.objective - bound) + bias / l2 * imbalance**2, target(problem, best)[0]
+    gap, allowed = abs(best.objective - bound) + bias / l2 * imbalance**2, target(problem, best)
     certificate = guess(best, gap, allowed)
     if gap <= allowed:
         scores = problem.design.row_scores(best.x)

@@ -82,6 +82,8 @@ class State(NamedTuple):
     best: Point
     # What the next matrix may cost.
     budget: float
+    # Whether to measure the weak directions: they mattered at the last step, or may have.
+    resolve: bool = True
     steps: int = 0
 
     @property
@@ -100,7 +102,7 @@ class _Newton:
         ridge[terms.held] += terms.gain**2 * of_weights
         planner = Planner(problem, ridge)
         self._hessian = Hessian.of_rows(
-            problem._replace(resolve=True), terms.rows.shares * of_rows.sum(axis=0)
+            problem._replace(resolve=state.resolve), terms.rows.shares * of_rows.sum(axis=0)
         )
         self.curvature = self._hessian.curvature(planner.exact(state.budget), ridge)
         self._pass_cost, self.spent = planner.step_cost, 0.0
@@ -160,19 +162,22 @@ def start(problem: Problem, x: Array | None) -> Iterate:
 
 
 def step(problem: Problem, state: State) -> Iterate | None:
-    allowed = target(problem, state.best)[0]
+    allowed = target(problem, state.best)
     if state.steps == _MAX_STEPS or not _complementarity(state) > _EXHAUSTED * allowed:
         return None
     newton, before = _Newton(problem, state), state
     state, length = _advanced(problem, state, newton)
     point = problem.evaluate(_with_zeros(problem, before, state))
     best = min(state.best, point, key=lambda own: own.objective)
-    gap, allowed = _complementarity(state), target(problem, best)[0]
+    gap, allowed = _complementarity(state), target(problem, best)
     certificate = guess(best, gap, allowed)
+    resolve = newton.curvature.factors[0].has_resolved
     if gap <= 2 * allowed or best.objective <= allowed + 1e-6 * problem.baseline_loss[0]:
         found = _certified(problem, state, newton, best)
-        certificate = found if found.converged else certificate
-    state = state._replace(best=best, budget=max(state.budget, newton.spent), steps=state.steps + 1)
+        certificate, resolve = found if found.converged else certificate, True
+    state = state._replace(
+        best=best, budget=max(state.budget, newton.spent), resolve=resolve, steps=state.steps + 1
+    )
     return _iterate(state, certificate, length, newton.curvature)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .._curvature.structure import Curvature
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
+from .._problem.penalty import Penalty
 from .certificate import Certificate
 
 
@@ -31,3 +32,5 @@ class Method(NamedTuple):
 
     start: Callable[[Problem, Array | None], Iterate]
     step: Callable[[Problem, Any], Iterate | None]
+    # From a state to the start under another penalty, if a method can do better than `start`.
+    resume: Callable[[Any, Penalty], Iterate] | None = None

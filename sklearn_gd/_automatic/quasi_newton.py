@@ -11,44 +11,55 @@ from typing import NamedTuple
 import numpy as np
 
 from .._curvature.hessian import Hessian
-from .._curvature.plans import HEAVIEST, Plan, Planner
+from .._curvature.plans import Plan, Planner
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
+from .._problem.penalty import Penalty
 from . import directions, preconditioning, stages
-from .certificate import UNKNOWN, Certificate, balance, foresee, guess, rounding_of, target
+from .balancing import balance, prospect
+from .certificate import UNKNOWN, VANISHED, Certificate, carried, guess, rounding_of, target
+from .directions import Pair
 from .method import Iterate, Method
-from .preconditioning import Preconditioner
+from .preconditioning import Outlook, Preconditioner
 from .search import Step, first_order_change, line_search
 
 # The pairs that L-BFGS keeps; fewer beyond so many weights, for the memory's sake.
 _PAIRS, _FEW_PAIRS, _MANY_WEIGHTS = 10, 3, 2**23
 # The tail damps steps on ramps, and adapts by this factor as in Levenberg-Marquardt.
 _FIRST_TAIL, _LEAST_TAIL, _TAIL_AFTER_FAILURE, _TAIL_FACTOR = 0.1, 1e-9, 1e-3, 3
-# A step is far from the optimum if it predicts this share of the value.
-_FAR = 0.02
+# A step is far from the optimum if it predicts this share of the value. There, on an
+# exponential tail, Newton steps keep falling short, so the next may start this much longer.
+_FAR, _LONGEST_START, _OVERSHOOT = 0.02, 2.0, 1.2
 # The predicted decrease falls by about this factor from within the target to a certificate.
 _CERTIFICATE_MARGIN = 30
-# Steps have stalled after so many in a row that neither lower the value nor the prediction.
-_PATIENCE = 20
+# After a failure, a certificate is tried again once it has fallen by this factor.
+_RETRY = 4
+# Steps have stalled after so many in a row that neither lower the value nor the prediction,
+# if those are also this share of all the steps.
+_PATIENCE, _PATIENT_SHARE = 20, 1 / 4
 # Steps on a cheap matrix that have not arrived after so many may be blind to a direction.
 _NEWTON_STEPS = 30
-# One more step after convergence is almost free below this cost.
-_CHEAP_STEP = 1e7
-# Without a penalty, a block of all the columns certifies sparse rows up to this width.
-SPARSE_WHOLE = 1024
+# A step or a matrix below this cost is almost free. So is then one more step after the
+# certificate, unless it predicts no more than this share of the value.
+_CHEAP, _NOTHING_LEFT = 1e7, 1e-20
+# A smaller sample's matrix will do for the next, unless a new one costs this share of a step.
+_FREE_MATRIX = 1 / 8
 
 
 class Progress(NamedTuple):
     """What the steps of one stage have shown."""
 
-    pairs: tuple[directions.Pair, ...] = ()
+    pairs: tuple[Pair, ...] = ()
     decreases: tuple[float, ...] = ()
-    # The step length to try first while the optimum is far.
-    stride: float = 1.0
+    best_length: float = 1.0
+    lowest_value: float = math.inf
     futile_steps: int = 0
     # A certificate is tried again once the predicted decrease is below this.
     retry_below: float = math.inf
-    lowest: float = math.inf
+
+    @property
+    def stalled(self) -> bool:
+        return self.futile_steps >= max(_PATIENCE, _PATIENT_SHARE * len(self.decreases))
 
 
 class State(NamedTuple):
@@ -72,43 +83,70 @@ class State(NamedTuple):
 def start(problem: Problem, x: Array | None) -> Iterate:
     stage = stages.first(problem, warm=x is not None)
     planner, point = Planner(stage), stage.evaluate_start(x)
-    preconditioner = preconditioning.measured(planner, point, _FIRST_TAIL)
-    state = _prepared(State(planner, point, preconditioner, _FIRST_TAIL))
-    return _iterate(state, stage, 0.0, last=False)
+    state = State(
+        planner, point, preconditioning.measured(planner, point, _FIRST_TAIL), _FIRST_TAIL
+    )
+    return _iterate(_prepared(state), stage, 0.0)
 
 
 def step(problem: Problem, state: State) -> Iterate | None:
     """The next iterate; None if even the best curvature finds no way down."""
     found = _search(state)
     if state.certificate.converged:
-        # The certificate covers any lower point. This step sets the zeros of L1.
-        if found is None or found.end.objective > state.point.objective * (1 + 1e-14):
-            return _iterate(state, state.stage, 0.0, last=True)
-        return _iterate(state._replace(point=found.end), state.stage, found.length, last=True)
+        return _last_step(state, found)
     creeping = len(state.progress.decreases) == _NEWTON_STEPS and not state.stage.resolve
-    if found is None or (creeping and state.preconditioner.curvature.plan.cost < _CHEAP_STEP):
+    if found is None or (creeping and state.preconditioner.curvature.plan.cost < _CHEAP):
         state = _prepared(_afresh(state))
         if state.certificate.converged:
-            return _iterate(state, state.stage, 0.0, last=True)
+            return _iterate(state, state.stage, 0.0)
         if (found := _search(state)) is None:
             return None
-    return _iterate(_prepared(_moved(state, found), renew=True), state.stage, found.length, False)
+    return _iterate(_prepared(_moved(state, found)), state.stage, found.length)
 
 
-METHOD = Method(start, step)
+def _last_step(state: State, found: Step | None) -> Iterate:
+    """One more step after the certificate, if that covers it. It sets the zeros of L1."""
+    if found and (certificate := carried(state.certificate, state.stage, found.end)).converged:
+        state = state._replace(point=found.end, certificate=certificate)
+        return _iterate(state, state.stage, found.length)._replace(finished=True)
+    return _iterate(state, state.stage, 0.0)._replace(finished=True)
 
 
-def _iterate(state: State, stage: Problem, step_size: float, last: bool) -> Iterate:
+def resume(state: State, penalty: Penalty) -> Iterate:
+    """Go on under another penalty, with all that is known of the loss."""
+    stage, old = state.stage._replace(penalty=penalty), state.preconditioner
+    planner, point = Planner(stage), stage.point(state.point.x, state.point.sums)
+    if preconditioning.lacks_columns(planner, point, old):
+        preconditioner = preconditioning.measured(planner, point, state.tail, old.spent)
+    else:
+        measured_at = (
+            point if old.point is state.point else stage.point(old.point.x, old.point.sums)
+        )
+        curvature = Hessian.at(stage, point, old.tail).with_ridge(old.curvature, penalty.l2)
+        preconditioner = old._replace(curvature=curvature, point=measured_at)
+    shift = np.resize(penalty.l2 - state.stage.penalty.l2, point.x.size)
+    pairs = tuple(pair.stiffened(shift) for pair in state.progress.pairs)
+    progress = Progress(pairs, best_length=state.progress.best_length)
+    return _iterate(
+        _prepared(State(planner, point, preconditioner, state.tail, progress)), stage, 0.0
+    )
+
+
+METHOD = Method(start, step, resume)
+
+
+def _iterate(state: State, stage: Problem, step_size: float) -> Iterate:
+    """`stage` is the one on which the step was taken."""
     constrained, certificate = stage.penalty.constrained, state.certificate
-    polish = constrained or state.planner.step_cost < _CHEAP_STEP
-    polish = polish and state.progress.decreases[-1] > 1e-20 * state.point.value
+    one_more = constrained or state.planner.step_cost < _CHEAP
+    one_more = one_more and state.progress.decreases[-1] > _NOTHING_LEFT * state.point.value
     return Iterate(
         "owl-qn" if state.orthant_wise else "proximal-newton" if constrained else "lbfgs",
         state.point,
         certificate,
         step_size,
         stage.design.n_rows // stage.every,
-        last or (certificate.converged and not polish),
+        certificate.converged and not one_more,
         state.preconditioner.curvature,
         state,
     )
@@ -116,53 +154,61 @@ def _iterate(state: State, stage: Problem, step_size: float, last: bool) -> Iter
 
 def _search(state: State) -> Step | None:
     stage, point, progress = state.stage, state.point, state.progress
-    if not progress.decreases[-1] > 0 or progress.futile_steps >= _PATIENCE:
+    if not progress.decreases[-1] > 0 or progress.stalled:
         return None
-    # Far from the optimum of an exponential tail, Newton steps keep falling short.
+    length = 1.0
     plain = not (
         stage.penalty.constrained or stage.design.settings.loss.piecewise or progress.pairs
     )
-    length = progress.stride if plain and progress.decreases[-1] > _FAR * point.value else 1.0
+    if plain and progress.decreases[-1] > _FAR * point.value and progress.lowest_value < math.inf:
+        length = min(max(_OVERSHOOT * progress.best_length, 1), _LONGEST_START)
+    elif stage.design.settings.loss.quadratic and not stage.penalty.constrained and progress.pairs:
+        length = progress.best_length
     return line_search(stage, point, state.direction, length, state.orthant_wise)
 
 
 def _moved(state: State, found: Step) -> State:
-    """The state at the end of a step."""
-    here, end, progress = state.point, found.end, state.progress
-    moved, change = (end.x - here.x).ravel(), (end.gradient - here.gradient).ravel()
-    pairs, product = progress.pairs, float(np.vdot(moved, change))
-    if product > 0:
-        kept = _PAIRS if moved.size <= _MANY_WEIGHTS else _FEW_PAIRS
-        pairs = (*pairs, directions.Pair(moved, change, product))[-kept:]
-    lowest = min(progress.lowest, here.value)
-    futile = end.value > lowest - sum(rounding_of(state.stage, end).tolist()) and (
-        2 * progress.decreases[-1] > min(progress.decreases[:-1], default=math.inf)
-    )
-    tail = state.tail / _TAIL_FACTOR
+    """The state at the end of a step, with a new preconditioner if that pays."""
+    stage, here, end, progress = state.stage, state.point, found.end, state.progress
+    decreases, tail = progress.decreases, state.tail / _TAIL_FACTOR
     if found.length < 1:
         tail = max(state.tail * _TAIL_FACTOR, _TAIL_AFTER_FAILURE)
-    progress = Progress(
-        pairs,
-        progress.decreases,
-        min(max(1.2 * found.best_length, 1), 2),
-        progress.futile_steps + 1 if futile else 0,
-        progress.retry_below,
-        lowest,
+    tail = min(max(tail, _LEAST_TAIL), 1.0)
+    left = preconditioning.steps_left(decreases, state.certificate.shortfall) - 1
+    outlook = Outlook(math.inf if stage.resolve else left, found.best_length)
+    preconditioner = preconditioning.renewed(
+        state.planner, end, tail, state.preconditioner, outlook
     )
-    return state._replace(point=end, tail=min(max(tail, _LEAST_TAIL), 1.0), progress=progress)
+
+    pairs: tuple[Pair, ...] = ()
+    plan = preconditioner.curvature.plan
+    # A fresh, exact matrix knows more than the pairs.
+    if preconditioner.point is not end or plan.bordered or (stage.group > 1 and not plan.coupled):
+        pair = Pair.of(end.x - here.x, end.gradient - here.gradient)
+        kept = _PAIRS if end.x.size <= _MANY_WEIGHTS else _FEW_PAIRS
+        pairs = (*progress.pairs, pair)[-kept:] if pair.product > 0 else progress.pairs
+    lowest = min(progress.lowest_value, here.value)
+    futile = 2 * decreases[-1] > min(decreases[:-1], default=math.inf)
+    futile = futile and end.value > lowest - rounding_of(stage, end).sum()
+    futile_steps = progress.futile_steps + 1 if futile else 0
+    progress = Progress(
+        pairs, decreases, found.best_length, lowest, futile_steps, progress.retry_below
+    )
+    return State(state.planner, end, preconditioner, tail, progress)
 
 
 def _afresh(state: State) -> State:
-    """After a failed step: the next stage, or else the most exact curvature of this one."""
-    stage = state.stage
+    """After a failure: the next stage, or else the most exact curvature of this one."""
+    stage, old = state.stage, state.preconditioner
     if stage.every > 1:
         return _on_stage(state, stages.larger(stage))
     planner = Planner(stage._replace(resolve=True))
-    point, old = planner.problem.evaluate(state.point.x), state.preconditioner
+    # A summary of the rows cannot resolve what they can.
+    point = planner.problem.evaluate(state.point.x) if stage.design.summary else state.point
     whole = old.curvature.whole and planner.allows(len(planner.everything))
     plan = planner.plan(planner.everything, 1, coupled=True) if whole else None
-    preconditioner = preconditioning.measured(planner, point, state.tail, old, plan)
-    exhausted = stage.resolve and state.progress.futile_steps >= _PATIENCE
+    preconditioner = preconditioning.measured(planner, point, state.tail, old.spent, plan)
+    exhausted = stage.resolve and state.progress.stalled
     return State(
         planner, point, preconditioner, state.tail, Progress(futile_steps=exhausted * _PATIENCE)
     )
@@ -170,16 +216,15 @@ def _afresh(state: State) -> State:
 
 def _on_stage(state: State, stage: Problem) -> State:
     planner, old = Planner(stage), state.preconditioner
-    point = stage.evaluate_start(state.point.x)
-    # A smaller sample's matrix will do, until the steps say otherwise.
-    known = old.curvature
-    if (
-        stage.smoothing != state.stage.smoothing
-        or not known.whole
-        or known.plan.cost < planner.step_cost / 8
-    ):
-        old = preconditioning.measured(planner, point, state.tail, old)
-    return State(planner, point, old, state.tail)
+    point, known = stage.evaluate_start(state.point.x), old.curvature
+    kept = known.whole and known.plan.cost > _FREE_MATRIX * planner.step_cost
+    if kept and stage.smoothing == state.stage.smoothing:
+        # The value that it has seen fall is that of the old sample.
+        seen = point._replace(value=point.value + old.point.value - state.point.value)
+        return State(planner, point, old._replace(point=seen), state.tail)
+    return State(
+        planner, point, preconditioning.measured(planner, point, state.tail, old.spent), state.tail
+    )
 
 
 def _direction(state: State) -> tuple[Array, float]:
@@ -200,132 +245,51 @@ def _direction(state: State) -> tuple[Array, float]:
     if penalty.constrained and not state.orthant_wise:
         step = curvature.step(gradient, x, penalty)
         if stage.resolve:
-            step = Hessian.at(stage, state.point, state.preconditioner.tail).refined(
-                curvature, state.point, step
-            )
-        step = level(step)
-        return step, -0.5 * first_order_change(stage, gradient, x, step)
+            hessian = Hessian.at(stage, state.point, state.preconditioner.tail)
+            step = hessian.refined(curvature, state.point, step)
+        return level(step), -0.5 * first_order_change(stage, gradient, x, step)
     slope = penalty.least_subgradient(gradient, x).ravel()
     if penalty.constrained:
         step = directions.orthant_wise(slope, x.ravel(), pairs, solve)
     else:
-        step = directions.quasi_newton(slope, pairs, solve)
+        # A quadratic's line search is exact, which makes the scale immaterial.
+        step = directions.quasi_newton(
+            slope, pairs, solve, not stage.design.settings.loss.quadratic
+        )
     return step.reshape(x.shape), -0.5 * float(np.vdot(slope, step))
 
 
-def _with(state: State, preconditioner: Preconditioner) -> State:
-    """The state with a preconditioner. A fresh matrix knows more than the pairs."""
-    curvature, progress = preconditioner.curvature, state.progress
-    if (
-        curvature is not state.preconditioner.curvature
-        and (curvature.plan.coupled or len(curvature.measured.blocks) == 1)
-        and not curvature.plan.bordered
-    ):
-        progress = progress._replace(pairs=())
-    return state._replace(preconditioner=preconditioner, progress=progress)
-
-
-def _renewed(state: State, goal: float) -> State:
-    """After a step: the state with a new preconditioner, if that pays."""
-    decreases = state.progress.decreases
-    shortfall = state.certificate.shortfall if state.stage.every == 1 else decreases[-1] / goal
-    left = preconditioning.steps_left(decreases, shortfall) - 1
-    if state.stage.resolve:  # The predictions have been wrong once.
-        left = math.inf
-    old = state.preconditioner
-    return _with(state, preconditioning.renewed(state.planner, state.point, state.tail, old, left))
-
-
-def _prepared(state: State, renew: bool = False) -> State:
+def _prepared(state: State) -> State:
     """The state with its next direction and its certificate, on the stage that now applies."""
-    while True:
-        stage, point = state.stage, state.point
-        allowed, slack = sum(target(stage, point).tolist()), stage.slack(point)
-        goal = stages.goal(stage, point, allowed)
-        if renew:
-            state = _renewed(state, goal)
-        direction, decrease = _direction(state)
-        following = stages.following(stage, decrease, slack, goal, len(state.progress.decreases))
-        if following is None:
-            break
-        state, renew = _on_stage(state, following), False
-    progress = state.progress._replace(decreases=(*state.progress.decreases, decrease))
-    estimate = guess(point, max(decrease, 0.0) + slack, allowed)
-    estimate = estimate._replace(shortfall=_CERTIFICATE_MARGIN * estimate.shortfall)
-    state = state._replace(direction=direction, progress=progress, certificate=estimate)
-    near = 2 * decrease + slack <= allowed or point.objective <= 1e-6 * stage.baseline_loss.max()
+    planner, point, preconditioner, tail, progress, *_ = state
+    stage, (direction, decrease) = planner.problem, _direction(state)
+    goal, slack = stages.goal(stage, point, target(stage, point)), stage.slack(point)
+    if following := stages.following(stage, decrease, slack, goal, len(progress.decreases)):
+        return _prepared(_on_stage(state, following))
+    margin = _CERTIFICATE_MARGIN if stage.every == 1 else 1
+    certificate = guess(point, max(decrease, 0.0) + slack, goal, margin)
+    progress = Progress(progress.pairs, (*progress.decreases, decrease), *progress[2:])
+    state = State(planner, point, preconditioner, tail, progress, direction, certificate)
+    vanishing = point.objective <= VANISHED * stage.baseline_loss[0] and stage.penalty.free.all()
+    near = 2 * decrease + slack <= goal or vanishing
     if stage.every == 1 and near and decrease < progress.retry_below:
-        return _certified(state, decrease, slack)
+        return _certified(state, 0.0 if vanishing else decrease, goal)
     return state
 
 
-def _blocks(state: State) -> list[Plan]:
-    """The blocks on which the slopes could be balanced, cheapest first."""
-    planner, known, stage = state.planner, state.preconditioner.curvature.plan, state.stage
-    design, free = stage.design, np.flatnonzero((stage.penalty.free & stage.design.live)[:-1])
-    budget, d = planner.step_cost, len(planner.everything)
-    required = (
-        free
-        if planner.allows(len(free)) and (design.data.dense or len(free) <= SPARSE_WHOLE)
-        else None
-    )
-    if len(free) == np.count_nonzero(design.live[:-1]) and required is not None:
-        required = planner.everything
-    elif required is None:
-        required = planner.heaviest(HEAVIEST if planner.allows(HEAVIEST) else 0)
-    heavy = planner.everything if len(known.heavy) == d else np.union1d(required, known.heavy)
-    if known.cost <= 2 * budget and not known.bordered and planner.allows(len(heavy)):
-        choices = [heavy]
-    else:
-        choices = [required, heavy][
-            : 1 + (len(heavy) > len(required) and planner.allows(len(heavy)))
-        ]
-    if stage.resolve:
-        return [planner.plan(own, 1, coupled=True) for own in choices]
-    return [planner.sampled(own, budget / 2) for own in choices]
-
-
-def _certified(state: State, decrease: float, slack: float) -> State:
+def _certified(state: State, decrease: float, allowed: float) -> State:
     """Try for a certificate, if one is in sight. A failure asks for more exact curvature."""
     stage, point, old = state.stage, state.point, state.preconditioner
-    shortfall = math.inf
-    for plan in _blocks(state):
-        whole = len(plan.heavy) + 1 == stage.design.width
-        places = slice(None) if whole else np.append(plan.heavy, -1)
-        if whole and plan.stride == 1:
-            break
-        share = len(plan.heavy) > 0
-        shortfall = min(
-            shortfall,
-            foresee(stage, point, slack + 2 * decrease * (plan.stride if share else 1), places),
-        )
-        if shortfall <= 0.5:
-            break
-    else:
-        return state._replace(certificate=state.certificate._replace(shortfall=2 * shortfall))
-    hessian, known = Hessian.at(stage, point), old.curvature
-    fresh = stage.design.settings.loss.quadratic or (
-        old.point is point and not stage.design.settings.loss.piecewise and not known.damping
-    )
-    if not (
-        fresh
-        and known.whole
-        and whole
-        and (known.plan.coupled or stage.group == 1)
-        and (known.resolved or not stage.resolve)
-    ):
-        known = hessian.curvature(plan, stage.penalty.l2)
-    certificate = balance(hessian, point, known)
+    block, expected = prospect(state.planner, point, old, decrease, allowed)
+    if block is None:
+        return state._replace(certificate=state.certificate._replace(shortfall=2 * expected))
+    hessian = Hessian.within_limits(stage, point)
+    if isinstance(block, Plan):
+        block = hessian.curvature(block, stage.penalty.l2)
+    certificate = balance(hessian, point, block)
     if certificate.converged:
-        if (
-            known.whole
-            and known.plan.stride <= old.curvature.plan.stride
-            and known is not old.curvature
-        ):
-            state = _with(state, old._replace(curvature=known, point=point))
-            state = state._replace(direction=_direction(state)[0])
         return state._replace(certificate=certificate)
     if not stage.resolve:
-        return _prepared(_afresh(state._replace(tail=_LEAST_TAIL)))
-    progress = state.progress._replace(retry_below=decrease / 4)
-    return state._replace(progress=progress, tail=_LEAST_TAIL)
+        return _prepared(_afresh(state))
+    retry_below = state.progress.decreases[-1] / _RETRY
+    return state._replace(progress=state.progress._replace(retry_below=retry_below))

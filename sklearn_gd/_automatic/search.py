@@ -43,7 +43,7 @@ def line_search(
     """
     penalty, best = problem.penalty, None
     if problem.design.settings.loss.quadratic and not penalty.constrained:
-        return _exact_step(problem, here, direction)
+        return _exact_step(problem, here, direction, length)
     for attempt in range(_MAX_TRIALS):
         x = here.x + length * direction
         if orthant_wise:
@@ -76,18 +76,19 @@ def line_search(
     return best
 
 
-def _exact_step(problem: Problem, here: Point, direction: Array) -> Step | None:
+def _exact_step(problem: Problem, here: Point, direction: Array, first: float) -> Step | None:
     """The minimum of a quadratic along a line, from one evaluation.
 
     With such steps, L-BFGS is the method of conjugate gradients.
     """
+    direction = first * direction
     trial = problem.evaluate(here.x + direction)
     predicted, left = (float(np.vdot(own.gradient, direction)) for own in (here, trial))
     if not (predicted < 0 and left > predicted):
         return None
     length = predicted / (predicted - left)
     if abs(length - 1) < _NEAR_ONE:
-        return Step(trial, 1.0, length)
+        return Step(trial, first, first * length)
     # Measured from the far end, so that the errors of a gradient do not outlive it.
     change, beyond = trial.sums.gradient - here.sums.gradient, length - 1
     loss = trial.sums.loss + beyond * np.vecdot(
@@ -95,6 +96,6 @@ def _exact_step(problem: Problem, here: Point, direction: Array) -> Step | None:
     )
     x = here.x + length * direction
     if abs(beyond) > 1 or (loss < _NEAR_ONE * trial.sums.loss).any():
-        return Step(problem.evaluate(x), length, length)
+        return Step(problem.evaluate(x), first * length, first * length)
     sums = Sums(loss, loss, 2 * loss, trial.sums.gradient + beyond * change, trial.sums.weight)
-    return Step(problem.point(x, sums), length, length)
+    return Step(problem.point(x, sums), first * length, first * length)

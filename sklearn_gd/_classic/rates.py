@@ -26,7 +26,7 @@ def _stiffness(block: Block, rows: Array | slice, settings: Settings) -> Array |
 @np.errstate(all="ignore")
 def row_curvatures(block: Block, settings: Settings) -> Array:
     """The largest curvature of each row's weighted loss, in any direction."""
-    norms, rows = tasks.squared_norms(block) + settings.fit_intercept, slice(None)
+    norms, rows = tasks.squared_norms(block, block.tiles) + settings.fit_intercept, slice(None)
     return norms * block.weights_of(rows) * _stiffness(block, rows, settings)
 
 

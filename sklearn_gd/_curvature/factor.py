@@ -56,6 +56,11 @@ class Factor:
         weak[np.arange(len(weak)), order[rank:]] = 1.0
         self.weak = weak * self._scale
 
+    @property
+    def has_resolved(self) -> bool:
+        """Whether `resolve` has found curvature along any weak direction."""
+        return len(self._resolved) > 0
+
     def solve(self, rows: Array) -> Array:
         """The inverse of the matrix times each of some rows."""
         upper, part = self._upper, (rows * self._scale)[:, self._strong]

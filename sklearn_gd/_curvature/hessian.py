@@ -1,5 +1,6 @@
 """The second derivative of the loss at a point: to multiply by, or to measure."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from .._problem.centred import Point, Problem
 from .factor import RESOLUTION
 from .plans import Plan
 from .structure import Curvature, Measurement
-from .sums import Request, coupled_matrix, curvature_sums, product_sums
+from .sums import Request, RoomyProbe, coupled_matrix, curvature_sums, product_sums
 
 # The least curvature of a column, as a share of what its variance suggests.
 _FLOOR = 1e-30
@@ -26,6 +27,8 @@ _CANCELLED = 1e-10
 _SINGLE_RANGE = 1e12
 # A penalty keeps the steps short along directions too weak for the rows to vouch for.
 _PENALISED_RESOLUTION = 1e-27
+# A ramp's slope moves freely with this share of a typical one between it and its limits.
+_ROOM = 0.2
 _ROW_WEIGHTS = tasks.Probe(squared, NO_MATRIX, NO_VECTOR, np.zeros(1, np.int64), NO_MATRIX)
 
 
@@ -43,10 +46,21 @@ class Hessian(NamedTuple):
         design = problem.design
         if design.settings.loss.quadratic:
             return cls.of_columns(problem)
-        probe = design.objective.probe(
-            point.x, problem.columns, problem.shapes(tail), design.centre
+        # With no weights, the rows' curvatures need no pass over X.
+        x, centre = (
+            (point.x[:, -1:], None) if point.x is problem.baseline else (point.x, design.centre)
         )
+        probe = design.objective.probe(x, problem.columns, problem.shapes(tail), centre)
         return cls(problem, design.data, probe, 1 / (problem.every * (point.sums.weight or 1.0)))
+
+    @classmethod
+    def within_limits(cls, problem: Problem, point: Point) -> "Hessian":
+        """The one to `shift` slopes by."""
+        hessian, loss = cls.at(problem, point), problem.design.settings.loss
+        if not loss.piecewise:
+            return hessian
+        room = _ROOM * math.sqrt(point.sums.squared_slope[0]) or 1.0
+        return hessian._replace(probe=RoomyProbe(hessian.probe, loss, room))
 
     @classmethod
     def of_columns(cls, problem: Problem) -> "Hessian":
@@ -65,7 +79,7 @@ class Hessian(NamedTuple):
 
     def multiply(self, steps: Array) -> Array:
         """The product with each step, from the rows."""
-        return self._products(steps, 1, within_limits=False)[0]
+        return self._products(steps, 1, limited=False)[0]
 
     def shift(self, steps: Array, stride: int) -> tuple[Array, Array]:
         """Move the slopes of one tile of rows in `stride` along steps, as far as they can go.
@@ -76,15 +90,15 @@ class Hessian(NamedTuple):
         if summary and not self.problem.resolve:
             change = steps @ summary.curvature * self.problem.design.live
             return change, np.abs(np.vecdot(change, steps))
-        return self._products(stride * steps, stride, within_limits=True)
+        return self._products(stride * steps, stride, limited=True)
 
-    def _products(self, steps: Array, stride: int, within_limits: bool) -> tuple[Array, Array]:
+    def _products(self, steps: Array, stride: int, limited: bool) -> tuple[Array, Array]:
         design = self.problem.design
         products, totals, slack = self.data.total(
             product_sums,
             self.probe,
             design.scorer(steps),
-            design.settings.loss if within_limits else None,
+            limited,
             every=stride,
             seed=design.seed,
             effort=2 + len(steps) / 2,
@@ -99,55 +113,72 @@ class Hessian(NamedTuple):
         # One row's worth of damping bounds the step in any direction.
         damping = damped * plan.stride / design.n_rows
         key = plan.heavy.tobytes(), plan.stride, plan.bordered, damped
-        curvature = design.cache.get(key) if self._constant else None
-        if curvature is None or curvature.ridge is not ridge:
-            measured = curvature.measured if curvature else self._measure(plan, damped)
-            curvature = Curvature(measured, ridge, damping)
-            if self._constant:
-                design.cache = {key: curvature}
+        known = design.cache.get(key) if self._constant else None
+        curvature = self.with_ridge(
+            known or Curvature(self._measure(plan, damped), ridge, damping), ridge
+        )
+        if self._constant:
+            design.cache = {key: curvature}
+        return curvature
+
+    def with_ridge(self, curvature: Curvature, ridge: Array) -> Curvature:
+        """The same measurement with this diagonal, and resolved if the problem asks for that."""
+        if curvature.ridge is not ridge:
+            curvature = Curvature(curvature.measured, ridge, curvature.damping)
+        # Proximal steps resolve only the columns that move.
+        penalty = self.problem.penalty
         return (
-            curvature
-            if self.problem.penalty.constrained and ridge is self.problem.penalty.l2
-            else self.resolved(curvature)
+            curvature if penalty.constrained and ridge is penalty.l2 else self.resolved(curvature)
         )
 
     def _measure(self, plan: Plan, damped: bool) -> Measurement:
-        design = self.problem.design
-        places = np.append(plan.heavy, design.width - 1)
+        design, size = self.problem.design, len(plan.heavy) + 1
+        places = slice(None) if size == design.width else np.append(plan.heavy, design.width - 1)
+        border = diagonal = None
         if design.summary and self._constant and not plan.bordered:
-            whole, blocks = len(places) == design.width, design.summary.curvature
-            blocks = blocks.copy() if whole else blocks[places][:, places]
-            blocks, border, diagonal = blocks[None], None, None
+            blocks = design.summary.curvature[places][:, places][None].copy()
+        elif plan.bordered and size == 1 and not self.probe.coef.size and self.data is design.data:
+            # Rows have about the same curvature, so the columns' moments say all.
+            blocks = self._sum(plan._replace(bordered=False), damped)[0]
+            diagonal = blocks[:, 0] * design.variance
         else:
             blocks, border, diagonal = self._sum(plan, damped)
-        size, variance = len(places), design.variance[places]
-        own = np.einsum("mii->mi", blocks).reshape(len(blocks), -1, size)
-        mass = own[:, :, -1:] + _FLOOR * self.problem.stiffness
-        if damped:
-            np.copyto(own, mass * variance, where=own < _MISSED * mass * variance)
+        own = blocks.reshape(len(blocks), -1)[:, :: blocks.shape[1] + 1]
+        mass = own[:, size - 1 :: size].reshape(-1, 1) + _FLOOR * self.problem.stiffness
+        expected = (mass * design.variance[places]).reshape(own.shape)
+        if damped and plan.stride > self.problem.every:
+            np.copyto(own, expected, where=own < _MISSED * expected)
         if plan.coupled:
             self._stiffen_common_shift(blocks[0], size)
-        np.maximum(own, _FLOOR * mass * variance, out=own)
+        own += _FLOOR * expected
         if not design.all_live:
-            dead = np.flatnonzero(np.resize(variance == 0, blocks.shape[1]))
+            dead = np.flatnonzero(expected[0] == 0)
             blocks[:, dead] = blocks[:, :, dead] = 0.0
             blocks[:, dead, dead] = 1.0
-        if border is not None and diagonal is not None:
+        if border is not None:
             border *= design.live * design.live[places, None]
-            diagonal = np.where(
-                design.live, diagonal + _LIGHT_FLOOR * mass[:, 0] * design.variance, 1
-            )
+        if diagonal is not None:
+            diagonal = np.where(design.live, diagonal + _LIGHT_FLOOR * mass * design.variance, 1)
         return Measurement(plan, blocks, border, diagonal)
 
-    def _sum(self, plan: Plan, damped: bool) -> tuple[Array, Array | None, Array | None]:
-        design, k, size = self.problem.design, len(self.probe.columns), len(plan.heavy) + 1
+    def _request(self, plan: Plan, damped: bool) -> Request:
+        design, size = self.problem.design, len(plan.heavy) + 1
         centre, variance = design.centre, design.variance[:-1]
-        products = None
+        products = importance = None
         if plan.scattered and size > 1:
             products = gram.SparseProducts(centre, plan.heavy, centre**2 > variance, plan.bordered)
         rough = damped and size > gram.NARROW and not (products or plan.coupled)
         rough = rough and np.abs(np.log(variance[variance > 0])).max() < np.log(_SINGLE_RANGE)
-        request = Request(plan, centre, products, np.float32 if rough else np.float64)
+        if plan.rate < 1:
+            # Where the penalty outweighs a column's curvature, its rows matter little.
+            covered = variance + self.problem.penalty.l2[:-1] / self.problem.stiffness
+            importance = np.divide(1, covered, out=np.zeros(len(centre)), where=variance > 0)
+        return Request(plan, centre, products, importance, np.float32 if rough else np.float64)
+
+    def _sum(self, plan: Plan, damped: bool) -> tuple[Array, Array | None, Array | None]:
+        design, k, size = self.problem.design, len(self.probe.columns), len(plan.heavy) + 1
+        request, share = self._request(plan, damped), self.share * plan.stride
+        entries = design.width if plan.bordered else size * (1 + plan.coupled * k)
         blocks, border, powers = self.data.total(
             curvature_sums,
             self.probe,
@@ -155,27 +186,21 @@ class Hessian(NamedTuple):
             every=plan.stride,
             seed=design.seed,
             effort=plan.cost * plan.stride / (8 * self.data.size + 64 * self.data.n_rows),
-            result_size=k
-            * size
-            * (design.width if plan.bordered else size * (1 + plan.coupled * k)),
+            result_size=k * size * entries,
         )
-        share = self.share * plan.stride
-        if products:
-            blocks, border = map(np.array, zip(*map(products.centred, blocks), strict=True))
-        blocks = np.multiply(
-            coupled_matrix(blocks, k) if plan.coupled else blocks, share, dtype=float
-        )
+        if request.products:
+            blocks, border = map(np.array, zip(*map(request.products.centred, blocks), strict=True))
+        blocks = coupled_matrix(blocks, k) if plan.coupled else blocks
+        blocks = np.multiply(blocks, share, dtype=float)
         if not plan.bordered:
             return blocks, None, None
-        mass, (first, second) = blocks[:, -1, -1:], powers * share
+        mass, (first, second), centre = blocks[:, -1, -1:], powers * share, design.centre
         padded, diagonal = np.zeros((k, size, design.width)), np.zeros((k, design.width))
         spread = second - centre * (2 * first - mass * centre)
-        lost = spread < _CANCELLED * second
-        diagonal[:, :-1] = np.where(lost, mass * variance, spread)
-        if size > 1:
-            np.multiply(border, share, out=padded[:, :, :-1])
-        else:
-            padded[:, 0, :-1] = first - mass * centre
+        diagonal[:, :-1] = np.where(
+            spread < _CANCELLED * second, mass * design.variance[:-1], spread
+        )
+        padded[:, :, :-1] = share * border if size > 1 else (first - mass * centre)[:, None]
         return blocks, padded, diagonal
 
     def _stiffen_common_shift(self, matrix: Array, size: int) -> None:

@@ -3,6 +3,8 @@
 Costs are counted in multiply-adds at BLAS speed, never timed, so fits are repeatable.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,9 @@ _MIN_STRIDE = 3
 _HEAVY_SHARE = 1 / 4
 # The heavy columns that a block has at the least, if anything but a penalty must vouch for them.
 HEAVIEST = 32
+# The passes that picking rows by importance takes. Tiles can be skipped for nothing first,
+# as long as that leaves so many times the rows that a sample needs.
+_PICKING_PASSES, _SPARE_ROWS = 1.5, 16
 # The passes that a summary is taken to save.
 _SUMMARY_STEPS = 18
 
@@ -34,7 +39,7 @@ class Plan(NamedTuple):
     # In order, and without the intercept, which every block has as its last entry.
     heavy: Array
     cost: float
-    # One tile of rows in so many is read. Of those, each class's block may use only a share.
+    # One tile of rows in so many is read. Of those, a block may pick a share by importance.
     stride: int
     rate: float
     # One matrix across the classes of a softmax, in place of one for each.
@@ -83,10 +88,12 @@ class Planner:
         self.problem, self.design, self.group = problem, problem.design, group or problem.group
         self.ridge = problem.penalty.l2 if ridge is None else ridge
         objective, k = self.design.objective, len(problem.columns)
-        self.everything = np.arange(self.design.width - 1)
-        self._pass = 0.0 if self.design.summary else pass_cost(objective, k)
+        self.everything = self.design.everything
+        self.pass_cost = 0.0 if self.design.summary else pass_cost(objective, k)
         self.step_cost = (
-            self._pass / problem.every + _STEP_OVERHEAD + _WEIGHT_OVERHEAD * k * self.design.width
+            self.pass_cost / problem.every
+            + _STEP_OVERHEAD
+            + _WEIGHT_OVERHEAD * k * self.design.width
         )
         shared = objective.settings.loss.quadratic
         self._copies = 1 if shared else len(objective.outputs.columns) // self.group
@@ -105,26 +112,43 @@ class Planner:
         row = dense_row_cost(size) + bordered * size * entries
         scattered = False
         if not (design.data.dense or coupled):
-            own = entries if size == design.width else design.density[heavy].sum()
+            own = entries if size == design.width else size > 1 and design.density[heavy].sum()
             sparse = sparse_row_cost(own, bordered * (entries - own))
-            scattered = bordered or sparse < row
+            scattered = size < design.width or sparse < row
             row = sparse if scattered else row
         matrices = group * (group - 1) / 2 if coupled else group
-        cost = (self._pass * (1 + bordered) + matrices * rate * design.n_rows * row) / stride
+        cost = (
+            self.pass_cost * (1 + bordered + _PICKING_PASSES * (rate < 1))
+            + matrices * rate * design.n_rows * row
+        ) / stride
         cost = 0.0 if design.summary else cost
         cost += (group**3 if coupled else group) * size**3 / 4
         cost += bordered * group * size * design.width * (2 * size + _WEIGHT_OVERHEAD)
         return Plan(heavy, cost, stride, rate, coupled, bordered, scattered)
 
+    def sparsest_stride(self, n_heavy: int) -> int:
+        """The largest stride at which the tiles still hold enough rows for a block."""
+        fewest = max(_SAMPLE_ROWS, _ROWS_PER_COLUMN * n_heavy)
+        stride = self.design.n_rows // (self.problem.every * fewest)
+        return stride if stride >= _MIN_STRIDE and not self.design.summary else 1
+
     def sampled(self, heavy: Array, budget: float) -> Plan:
-        """One matrix, from all the stage's rows or else the fewest that the budget demands."""
+        """One matrix, from all the stage's rows or else the fewest that the budget demands.
+
+        A quadratic's sample is of whole tiles, so that it can also certify the fit.
+        """
         every = self.problem.every
         exact = self.plan(heavy, every, coupled=True)
-        fewest = max(_SAMPLE_ROWS, _ROWS_PER_COLUMN * len(heavy))
-        thinning = int(min(self.design.n_rows / every / fewest, exact.cost / budget + 1))
-        if thinning < _MIN_STRIDE or self.design.summary:
+        thinning = int(min(self.sparsest_stride(len(heavy)), exact.cost / budget + 1))
+        if thinning < _MIN_STRIDE:
             return exact
-        return self.plan(heavy, every * thinning, coupled=True)
+        if self.design.settings.loss.quadratic:
+            return self.plan(heavy, every * thinning, coupled=True)
+        stride = min(max(self.sparsest_stride(len(heavy)) // _SPARE_ROWS, 1), thinning)
+        rate = stride / thinning if stride * _MIN_STRIDE <= thinning else 1.0
+        return min(
+            exact, self.plan(heavy, every * stride, True, rate=rate), key=lambda own: own.cost
+        )
 
     def class_blocks(self) -> Plan:
         """A matrix for each class, from the rows that carry its curvature."""
@@ -161,6 +185,8 @@ class Planner:
             plan = self.plan(self.heaviest(count), every, False, True)
             if plan.cost > budget:
                 break
+            if not len(best.heavy):  # The first heavy columns bear the cost of reading the rows.
+                budget = max(budget, 2 * plan.cost)
             best, count = plan, 2 * count
         return best
 
@@ -168,6 +194,11 @@ class Planner:
         """The columns that many rows use, or whose size dwarfs the others' and their penalty."""
         if not count or count >= len(self.everything):
             return self.everything[:count]
+        return np.sort(self._ranking[:count])
+
+    @functools.cached_property
+    def _ranking(self) -> Array:
+        """As many columns as a block can hold, heaviest first."""
         design, ridge = self.design, self.ridge[:-1]
         live, variance = design.live[:-1], design.variance[:-1]
         if (ridge > 0).any():
@@ -175,4 +206,6 @@ class Planner:
         else:
             entry = np.median((variance / design.density)[live]) if live.any() else 1.0
             weight = np.maximum(design.density, variance / entry) * live
-        return np.sort(np.argpartition(-weight, count)[:count])
+        count = min(math.isqrt(MAX_ENTRIES), len(weight) - 1)
+        top = np.argpartition(-weight, count)[:count]
+        return top[np.argsort(-weight[top], kind="stable")]

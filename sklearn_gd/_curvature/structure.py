@@ -28,7 +28,7 @@ class Measurement(NamedTuple):
     plan: Plan
     # Of the heavy columns and the intercept. A coupled plan has one, class after class.
     blocks: Array
-    # Between those and each column of a model; then each column's own. None without a border.
+    # Between those and each column of a model; then each column's own. None stands for zeros.
     border: Array | None
     diagonal: Array | None
 
@@ -75,36 +75,52 @@ class Curvature:
         Light columns move only if there is a border, and `moving` does not rule them out.
         """
         heavy = gradient[:, self.places]
-        parts = heavy.reshape(len(self.factors), -1, self.measured.blocks.shape[1])
-        if self.support is not True:
-            parts = parts * self.support
-        if len(parts) == 1:
-            solved = self.factors[0].solve(parts[0]).reshape(heavy.shape)
-        else:
-            solved = np.concatenate(list(map(Factor.solve, self.factors, parts)))
         if self.whole:
-            return solved
+            return self._solve_blocks(heavy)
         if not self.plan.bordered:
             step = np.zeros(gradient.shape)
-        else:  # Block elimination, with a diagonal for the Schur complement.
-            coupling, inverse = self._elimination
-            step = (parts @ coupling).reshape(gradient.shape)
+            step[:, self.places] = self._solve_blocks(heavy)
+            return step
+        # Block elimination, with a diagonal for the Schur complement.
+        solved, (coupling, inverse) = self._solve_blocks(heavy), self._elimination
+        inverse = inverse if moving is None else inverse * moving
+        if coupling is None:
+            step = gradient * inverse
+        else:
+            step = _mixed(heavy, coupling)
             np.subtract(gradient, step, out=step)
-            step *= inverse if moving is None else inverse * moving
-            solved -= (step.reshape(len(parts), -1, len(self.ridge)) @ coupling.mT).reshape(
-                solved.shape
-            )
+            step *= inverse
+            solved -= _mixed(step, coupling.mT)
         step[:, self.places] = solved
         return step
 
+    def _solve_blocks(self, heavy: Array) -> Array:
+        blocks = self.measured.blocks
+        if blocks.shape[1] == 1:
+            return heavy / blocks[:, 0] * self.support
+        parts = heavy.reshape(len(blocks), -1, blocks.shape[1])
+        if self.support is not True:
+            parts = parts * self.support
+        if len(parts) == 1:
+            return self.factors[0].solve(parts[0]).reshape(heavy.shape)
+        return np.concatenate(list(map(Factor.solve, self.factors, parts)))
+
     @functools.cached_property
-    def _elimination(self) -> tuple[Array, Array]:
+    def _elimination(self) -> tuple[Array | None, Array]:
         """Each column's regression on the heavy ones, and the inverse of what that leaves."""
-        border, diagonal = self.measured.border, self.measured.diagonal
-        assert border is not None and diagonal is not None
-        coupling = np.array([f.solve(own.T).T for f, own in zip(self.factors, border, strict=True)])
-        remainder = diagonal - np.einsum("mhj,mhj->mj", border, coupling)
-        inverse = 1 / (np.maximum(remainder, _LEAST_REMAINDER * diagonal) + self.ridge)
+        _, blocks, border, diagonal = self.measured
+        assert diagonal is not None
+        coupling = None
+        if border is not None:
+            if blocks.shape[1] == 1:
+                coupling = border / blocks
+            else:
+                coupling = np.array(
+                    [f.solve(b.T).T for f, b in zip(self.factors, border, strict=True)]
+                )
+            remainder = diagonal - np.einsum("mhj,mhj->mj", border, coupling)
+            diagonal = np.maximum(remainder, _LEAST_REMAINDER * diagonal)
+        inverse = 1 / (diagonal + self.ridge)
         inverse[:, self.places] = 0.0
         return coupling, inverse
 
@@ -129,6 +145,13 @@ class Curvature:
     @functools.cached_property
     def _damped(self) -> Array:
         return self.matrix(0, max(self.damping, _LEAST_DAMPING))
+
+
+def _mixed(rows: Array, stack: Array) -> Array:
+    """Each row times its own matrix of a stack, or all of them times its only one."""
+    if stack.shape[1] == 1:  # BLAS is slow at this.
+        return rows * stack[:, 0]
+    return (rows.reshape(len(stack), -1, rows.shape[1]) @ stack).reshape(len(rows), -1)
 
 
 def own_blocks(hessian: Array, width: int) -> Array:

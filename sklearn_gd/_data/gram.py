@@ -69,7 +69,9 @@ def add_products(out: Array, vectors: Extended, factors: Array, paired: bool = F
             continue
         A = part.dense()
         for m, matrix in enumerate(out):
-            scaled = np.multiply(A, np.sqrt(own[m, :, None]), dtype=out.dtype) if own.size else A
+            plain = not own.size or (own[m] == 1).all()
+            roots = 1.0 if plain else np.sqrt(own[m, :, None])
+            scaled = A if plain and out.dtype == A.dtype else np.multiply(A, roots, dtype=out.dtype)
             matrix += scaled.T @ scaled
 
 

@@ -162,10 +162,18 @@ def row_targets(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
     return [block.targets_of(rows, columns)], [block.weights_of(rows)]
 
 
-def squared_norms(block: Block) -> Array:
-    """The squared length of each row."""
-    norms, ones = np.empty(block.n_rows), np.ones((1, block.n_features))
-    passes.row_norms(block.layout)(block.rows, block.n_rows, ones, block.work(1), norms)
+def squared_norms(
+    block: Block, tiles: range, centre: Array | None = None, scale: Array | None = None
+) -> Array:
+    """The sum of scale * (x - centre)^2 for the rows of some tiles."""
+    square = np.ones((1, block.n_features)) if scale is None else scale[None]
+    linear = NO_MATRIX if centre is None else -2 * square * centre
+    constant = 0.0 if centre is None else -0.5 * linear[0] @ centre
+    norms = np.empty(block.count(tiles))
+    passes.row_norms(block.layout)(
+        block.rows, tiles.start, tiles.stop, tiles.step, square, linear, constant,
+        block.work(1), norms,
+    )  # fmt: skip
     return norms
 
 

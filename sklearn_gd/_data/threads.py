@@ -19,6 +19,7 @@ import joblib
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+_MAX_THREADS = os.cpu_count() or 1
 Job = tuple[Future[None], Callable[[], None]]
 
 
@@ -31,7 +32,7 @@ class _Pool:
 
     def offer(self, work: Callable[[], None], count: int) -> list[Future[None]]:
         """Ask up to `count` threads to call `work`."""
-        count = min(count, os.cpu_count() or 1)
+        count = min(count, _MAX_THREADS)
         with self.lock:
             while self.size < count:
                 threading.Thread(target=self._serve, name="sklearn_gd", daemon=True).start()

@@ -181,38 +181,50 @@ def moment_pass() -> Function:
 
 @kernel
 def row_norms() -> Function:
-    def run(X: Rows, n_rows: Int, ones: Matrix, work: OutMatrix, out: OutVector) -> None:
-        """The squared length of each row."""
-        for top in range(0, n_rows, work.shape[1]):
-            n = min(work.shape[1], n_rows - top)
+    def run(
+        X: Rows, start: Int, stop: Int, stride: Int, square: Matrix, linear: Matrix,
+        constant: Real, work: OutMatrix, out: OutVector,
+    ) -> None:  # fmt: skip
+        """For each row x in turn, square @ x^2 + linear @ x + constant, or 0 if that is less."""
+        done, no_lane = 0, work[:0]
+        for top in range(start, stop, stride):
+            n = min(work.shape[1], stop - top)
             for i in range(n):
-                work[0, i] = 0.0
-            add_scores(X, top, n, ones, work, work[:0], True)
+                work[0, i] = constant
+            for power in range(1 + len(linear)):
+                add_scores(X, top, n, linear if power else square, work, no_lane, power == 0)
             for i in range(n):
-                out[unsigned(top + i)] = work[0, i]
+                out[unsigned(done + i)] = max(work[0, i], 0.0)
+            done += n
 
     return run
 
 
 @kernel
 def sample_rows() -> Function:
-    def run(curvature: Vector, wanted: Real, picks: OutIndices, boosted: OutVector) -> int:
-        """Pick about `wanted` rows systematically, in proportion to their curvature.
+    def run(
+        curvature: Vector, norms: Vector, wanted: Real, picks: OutIndices, boost: OutVector
+    ) -> int:
+        """Pick about `wanted` rows systematically, in proportion to curvature * (1 + norm).
 
-        `boosted` takes each pick's curvature over its chance. Returns the number picked.
+        `boost` takes the inverse of each pick's chance. Returns the number picked.
         """
-        n, spacing = len(curvature), np.inf
+        n, spacing = len(norms), np.inf
         # Rows that are sure to be picked leave more of the quota to the others.
         for _ in range(2):
             total = 0.0
             for i in range(n):
-                total += curvature[i] if curvature[i] < spacing else spacing
+                share = curvature[i] * (1 + norms[i])
+                total += share if share < spacing else spacing
             spacing = max(total / wanted, 1e-300)
         count, level = 0, 0.5
         for i in range(n):
-            level += min(curvature[i] * (1 / spacing), 1.0)
-            picks[unsigned(count)], boosted[unsigned(count)] = i, max(curvature[i], spacing)
+            chance = min(curvature[i] * (1 + norms[i]) * (1 / spacing), 1.0)
+            level += chance
+            picks[unsigned(count)], boost[unsigned(count)] = i, chance
             count += level >= count + 1
+        for p in range(count):
+            boost[p] = 1 / boost[p]
         return count
 
     return run

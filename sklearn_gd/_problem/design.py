@@ -27,6 +27,7 @@ class Design:
         moments: tuple[Array, Array] = summary.moments if summary else objective.moments
         self.centre, variance = moments
         self.width = len(self.centre) + 1
+        self.everything = np.arange(self.width - 1)
         self.variance = np.append(variance, float(self.settings.fit_intercept))
         # Weights of constant columns, and an unwanted intercept, stay at zero.
         self.live = self.variance > 0
