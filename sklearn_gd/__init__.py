@@ -4,6 +4,7 @@ from ._estimators.classifier import GDLinearClassifier
 from ._estimators.regressor import GDLinearRegressor
 from ._problem.exceptions import DivergenceError
 from .display import DescentPathDisplay, LossCurveDisplay
+from .path import regularization_path
 from .pipeline import StreamingPipeline
 
 __version__ = "0.2.0"
@@ -14,4 +15,5 @@ __all__ = [
     "GDLinearRegressor",
     "LossCurveDisplay",
     "StreamingPipeline",
+    "regularization_path",
 ]

@@ -10,7 +10,6 @@ from ._estimators import fitting
 from ._estimators.base import BaseGD
 from ._estimators.validation import inputs
 from ._kernels.compiler import Array
-from ._problem.objective import Objective, Outputs
 
 
 def _axes(ax: Any) -> Any:
@@ -237,11 +236,9 @@ class DescentPathDisplay:
             X = estimator[:-1].transform(X)
         inputs.require_names(model, X, getattr(model, "feature_names_in_", None))
         settings, start = model._settings(streaming=False), model._state["path_start"]
-        encoding, data = fitting.load(model, settings, X, y, sample_weight)
-        objective = Objective(
-            data, settings, Outputs.of(settings, encoding.n_columns, encoding.labelled)
-        )
-        shape = len(objective.outputs.columns), data.n_features + 1
+        settings = settings.with_penalty(model.alpha_, model.penalty_scale_)
+        _, objective = fitting.load(model, settings, X, y, sample_weight)
+        shape = len(objective.outputs.columns), objective.data.n_features + 1
         fitted = inputs.as_model(model.coef_, model.intercept_, shape, ("coef_", "intercept_"))
 
         places, labels = zip(*(_locate(model, shape, own) for own in parameters), strict=True)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from .._curvature.structure import Curvature
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
-from .._problem.penalty import Penalty
 from .certificate import Certificate
 
 
@@ -32,5 +31,5 @@ class Method(NamedTuple):
 
     start: Callable[[Problem, Array | None], Iterate]
     step: Callable[[Problem, Any], Iterate | None]
-    # From a state to the start under another penalty, if a method can do better than `start`.
-    resume: Callable[[Any, Penalty], Iterate] | None = None
+    # A start from its own state under another penalty; None from another method's state.
+    resume: Callable[[Any, Problem], Iterate | None] | None = None

@@ -12,12 +12,22 @@ import numpy as np
 
 from .._curvature.hessian import Hessian
 from .._curvature.plans import Plan, Planner
+from .._curvature.structure import Curvature
 from .._kernels.compiler import Array
 from .._problem.centred import Point, Problem
-from .._problem.penalty import Penalty
 from . import directions, preconditioning, stages
 from .balancing import balance, prospect
-from .certificate import UNKNOWN, VANISHED, Certificate, carried, guess, rounding_of, target
+from .certificate import (
+    UNKNOWN,
+    VANISHED,
+    Certificate,
+    Dual,
+    carried,
+    certify,
+    guess,
+    rounding_of,
+    target,
+)
 from .directions import Pair
 from .method import Iterate, Method
 from .preconditioning import Outlook, Preconditioner
@@ -112,8 +122,11 @@ def _last_step(state: State, found: Step | None) -> Iterate:
     return _iterate(state, state.stage, 0.0)._replace(finished=True)
 
 
-def resume(state: State, penalty: Penalty) -> Iterate:
+def resume(state: object, problem: Problem) -> Iterate | None:
     """Go on under another penalty, with all that is known of the loss."""
+    if not isinstance(state, State) or problem.first_smoothing:
+        return None
+    penalty = problem.penalty
     stage, old = state.stage._replace(penalty=penalty), state.preconditioner
     planner, point = Planner(stage), stage.point(state.point.x, state.point.sums)
     if preconditioning.lacks_columns(planner, point, old):
@@ -283,6 +296,11 @@ def _certified(state: State, decrease: float, allowed: float) -> State:
     block, expected = prospect(state.planner, point, old, decrease, allowed)
     if block is None:
         return state._replace(certificate=state.certificate._replace(shortfall=2 * expected))
+    if isinstance(block, Curvature) and decrease <= _NOTHING_LEFT * point.value:
+        # Exact steps have left the slopes in balance.
+        own = certify(stage, point, Dual(stage.slack(point), point.sums.gradient, block.places))
+        if own.converged:
+            return state._replace(certificate=own)
     hessian = Hessian.within_limits(stage, point)
     if isinstance(block, Plan):
         block = hessian.curvature(block, stage.penalty.l2)

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from .._data import Block, Dataset, InMemory
 from .._kernels.compiler import Array
+from .._problem.centred import Problem
 from .._problem.objective import Objective
 
 # The row space is worth its factorisation from so many columns, and so many for each row.
@@ -32,6 +33,19 @@ class Reduction(NamedTuple):
     # The original's model columns that this one's are, if they are any.
     columns: Array | None
 
+    def start(self, problem: Problem, model: Array | None) -> Array | None:
+        """A model of the original objective, as a start for the problems of this one."""
+        if model is None:
+            return None
+        x = problem.design.centred(self.contract(model))
+        # Of the models that a softmax cannot tell apart, the penalty prefers this one.
+        return x - x.mean(axis=0) if problem.group > 1 and not problem.penalty.constrained else x
+
+    def for_all_columns(self, scale: Array) -> Array:
+        """The scales of the original's columns, from those that are kept; 1 for the rest."""
+        kept, whole = self.expand(np.array([np.ones(len(scale) + 1), np.append(scale, 0)]))[:, :-1]
+        return np.where(kept, whole, 1.0)
+
 
 def _unchanged(model: Array) -> Array:
     return model
@@ -39,7 +53,7 @@ def _unchanged(model: Array) -> Array:
 
 def reduced(objective: Objective) -> Reduction:
     """Leave out empty columns; then, with few rows, all that lies outside their span."""
-    first = _without_empty_columns(objective)
+    first = without_empty_columns(objective)
     if not _suits_row_space(first.objective):
         return first
     second = _in_row_space(first.objective)
@@ -60,7 +74,7 @@ def _select_columns(block: Block, position: int, columns: Array) -> Block:
     return block.replace(X=sparse.csr_array(block.X)[:, columns])
 
 
-def _without_empty_columns(objective: Objective) -> Reduction:
+def without_empty_columns(objective: Objective) -> Reduction:
     """Most hashed columns are never used."""
     data, scale = objective.data, objective.settings.penalty_scale
     used = np.arange(0) if data.dense else np.flatnonzero(objective.moments[1])

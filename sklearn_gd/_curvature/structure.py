@@ -18,6 +18,8 @@ from .plans import Plan
 
 # What keeps a matrix with exact zeros in view positive definite, as a share of its diagonal.
 _LEAST_DAMPING = 1e-15
+# The multiply-adds after which a proximal step makes do with what it has found.
+_STEP_WORK = 10**10
 # A light column that the heavy ones explain keeps this share of its curvature.
 _LEAST_REMAINDER = 1e-10
 
@@ -135,7 +137,7 @@ class Curvature:
         slopes, moved = gradient[:, own].flatten(), x[:, own].flatten()
         l1, signed = (np.resize(part[own], len(moved)) for part in (penalty.l1, penalty.signed))
         spare = np.empty(solver_scratch(len(moved)))
-        for _ in range(MAX_ROUNDS):
+        for _ in range(min(MAX_ROUNDS, 2 + _STEP_WORK // len(moved) ** 3)):
             if sparse_round()(matrix, slopes, moved, l1, signed, spare):
                 break
         step = np.zeros(x.shape)

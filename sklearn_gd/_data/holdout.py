@@ -1,4 +1,4 @@
-"""The validation split of early stopping."""
+"""Splits of the rows: for early stopping, and into the folds of a cross-validation."""
 
 import numpy as np
 
@@ -6,25 +6,51 @@ from .._kernels.compiler import Array
 from .block import Block
 
 
-def _held_out(block: Block, position: int, seed: int, fraction: float) -> Array:
-    """Random rows that have weight, by class; each class keeps a row to train on."""
+def _by_class(block: Block, position: int, seed: int) -> tuple[Array, Array, Array]:
+    """The rows that have weight, shuffled and then sorted by class.
+
+    Also each one's rank in its class, and the size of that class.
+    """
     rows = np.flatnonzero(block.weights_of(slice(None)))
     rows = np.random.default_rng([seed, position]).permutation(rows)
-    strata = block.y[rows, 0] if block.labelled else np.zeros(len(rows))
-    rows = rows[np.argsort(strata, kind="stable")]
-    counts = np.unique(strata, return_counts=True)[1]
-    quotas = np.minimum(np.ceil(fraction * counts), counts - 1)
+    counts = np.array([len(rows)])
+    if block.labelled:
+        strata = block.y[rows, 0]
+        rows, counts = rows[np.argsort(strata, kind="stable")], np.bincount(strata.astype(int))
     rank = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
-    return np.sort(rows[rank < np.repeat(quotas, counts)])
+    return rows, rank, np.repeat(counts, counts)
 
 
-def training_part(block: Block, position: int, seed: int, fraction: float) -> Block:
-    """The block with no weight on the held-out rows, so that X is not copied."""
+def _held_out(block: Block, position: int, seed: int, fraction: float) -> Array:
+    """A share of each class, which keeps a row to train on."""
+    rows, rank, count = _by_class(block, position, seed)
+    return np.sort(rows[rank < np.minimum(np.ceil(fraction * count), count - 1)])
+
+
+def _fold(block: Block, position: int, seed: int, n_folds: int, index: int) -> Array:
+    """Every so many of each class, unless it has one row only."""
+    rows, _, count = _by_class(block, position, seed)
+    return np.sort(rows[(np.arange(len(rows)) % n_folds == index) & (count > 1)])
+
+
+def _without(block: Block, rows: Array) -> Block:
+    """The block with no weight on some rows, so that X is not copied."""
     weights = block.weights_of(slice(None)).copy()
-    weights[_held_out(block, position, seed, fraction)] = 0.0
+    weights[rows] = 0.0
     return block.replace(weights=weights)
 
 
+def training_part(block: Block, position: int, seed: int, fraction: float) -> Block:
+    return _without(block, _held_out(block, position, seed, fraction))
+
+
 def validation_part(block: Block, position: int, seed: int, fraction: float) -> Block:
-    """The held-out rows."""
     return block.take(_held_out(block, position, seed, fraction))
+
+
+def outside_fold(block: Block, position: int, seed: int, n_folds: int, index: int) -> Block:
+    return _without(block, _fold(block, position, seed, n_folds, index))
+
+
+def inside_fold(block: Block, position: int, seed: int, n_folds: int, index: int) -> Block:
+    return block.take(_fold(block, position, seed, n_folds, index))

@@ -144,11 +144,17 @@ def target_sums(block: Block, tiles: range, n_columns: int) -> tuple[Any, ...]:
     return weight, count, np.einsum("i,ij->j", weights, y) if weighted else y.sum(axis=0)
 
 
+def squared_weights(block: Block, tiles: range) -> tuple[Any, ...]:
+    weights = block.weights[tiles.start : tiles.stop]
+    return (weights @ weights if len(weights) else float(block.count(tiles)),)
+
+
 def entry_counts(block: Block, tiles: range) -> tuple[Any, ...]:
-    """The number of rows, and of the non-zeros in each of their columns."""
-    X = block.X[block.indices(tiles)]
-    counts = np.bincount(X.indices, minlength=X.shape[1]) if block.sparse else (X != 0).sum(axis=0)
-    return X.shape[0], counts
+    """The number of rows, their weight, and that of the non-zeros in each column."""
+    rows = block.indices(tiles)
+    X = block.X[tiles.start : tiles.stop] if tiles.step == block.tile else block.X[rows]
+    weights = block.weights_of(rows)
+    return len(rows), weights.sum(), weights @ (X != 0)
 
 
 def row_scores(block: Block, tiles: range, probe: Probe) -> tuple[Any, ...]:

@@ -107,11 +107,11 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         state = self._state
         return curves.as_history(state["curve"]) if "curve" in state else state["history"]
 
-    def _settings(self, streaming: bool) -> Settings:
+    def _settings(self, streaming: bool, **overrides: Any) -> Settings:
         # A subclass may take fewer parameters; the defaults are those of our own class.
         own = next(cls for cls in type(self).__mro__ if "_encoding_type" in vars(cls))
         defaults = _defaults(own)
-        params = {name: getattr(self, name) for name in defaults}
+        params = {name: getattr(self, name) for name in defaults} | overrides
         return read_settings(params, defaults, own._losses, streaming)  # type: ignore[attr-defined]
 
     def _seed(self) -> int:

@@ -138,7 +138,7 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
         penalty: str | None = "l2",
         l1_ratio: float = 0.15,
         penalty_scale: Any = None,
-        alpha: float = 1e-4,
+        alpha: float | str = "auto",
         class_weight: dict[Any, float] | str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,

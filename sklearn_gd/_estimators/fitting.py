@@ -36,11 +36,9 @@ def fit(
     X, y, sample_weight = training
     settings = estimator._settings(streaming=False)
     common = inputs.feature_names(estimator, X)
-    encoding, data = load(estimator, settings, X, y, sample_weight)
+    encoding, objective = load(estimator, settings, X, y, sample_weight)
+    data, outputs, seed = objective.data, objective.outputs, estimator._seed()
     common["n_features_in_"] = data.n_features
-    require_scale_for_each_column(settings, data.n_features)
-    outputs, seed = Outputs.of(settings, encoding.n_columns, encoding.labelled), estimator._seed()
-    size.require_room(len(outputs.columns), data.n_features)
 
     held_out = None
     if validation[0] is not None or validation[1] is not None:
@@ -48,12 +46,8 @@ def fit(
     elif settings.early_stopping:
         held_out = data.transform(holdout.validation_part, seed, settings.validation_fraction)
         data = data.transform(holdout.training_part, seed, settings.validation_fraction)
-    objective = Objective(data, settings, outputs)
+        objective = Objective(data, settings, outputs)
     monitored = Objective(held_out, settings, outputs) if held_out else None
-    if not objective.targets[0]:
-        raise ValueError(
-            "Every sample weight is zero, after class_weight: there is nothing to fit."
-        )
     if monitored and not monitored.targets[0]:
         raise ValueError(
             f"There are no rows to validate on, with n_samples={data.n_rows}. "
@@ -103,7 +97,7 @@ def fit(
 
 def load(
     estimator: Estimator, settings: Settings, X: Any, y: Any, weights: Any
-) -> tuple[Encoding, Dataset]:
+) -> tuple[Encoding, Objective]:
     """Validate training data, and encode its targets."""
     kind = estimator._encoding_type
     source = open_source(X, y, weights, functools.partial(inputs.as_parts, "X"), settings.n_jobs)
@@ -112,7 +106,15 @@ def load(
     data = source.dataset(functools.partial(encoding.block, settings))
     if encoding.labelled:
         size.warn_of_many_classes(encoding.n_columns, data.n_rows)
-    return encoding, data
+    require_scale_for_each_column(settings, data.n_features)
+    outputs = Outputs.of(settings, encoding.n_columns, encoding.labelled)
+    size.require_room(len(outputs.columns), data.n_features)
+    objective = Objective(data, settings, outputs)
+    if not objective.targets[0]:
+        raise ValueError(
+            "Every sample weight is zero, after class_weight: there is nothing to fit."
+        )
+    return encoding, objective
 
 
 def _load_validation(

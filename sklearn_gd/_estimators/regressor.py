@@ -95,7 +95,7 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
         penalty: str | None = "l2",
         l1_ratio: float = 0.15,
         penalty_scale: Any = None,
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
         epsilon: float = 0.1,
         quantile: float = 0.5,
         positive: bool = False,

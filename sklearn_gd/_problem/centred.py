@@ -70,6 +70,11 @@ class Problem(NamedTuple):
         return self.design.objective.outputs.group
 
     @property
+    def outputs(self) -> Array:
+        """Its rows in a model."""
+        return self.columns - self.design.objective.outputs.columns[0]
+
+    @property
     def first_smoothing(self) -> float:
         """What widens a bend to the size of the baseline's errors; 0 if it needs none."""
         loss = self.design.settings.loss

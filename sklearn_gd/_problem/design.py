@@ -39,12 +39,10 @@ class Design:
 
     @functools.cached_property
     def density(self) -> Array:
-        """About what share of each column of X is stored."""
-        if self.data.dense:
-            return np.ones(self.width - 1)
+        """About what share of each column of X is not zero."""
         every = max(self.data.n_rows // _COUNTED_ROWS, 1)
-        rows, counts = self.data.total(tasks.entry_counts, every=every, effort=0)
-        return (counts + 0.5) / (rows + 0.5)
+        rows, weight, counts = self.data.total(tasks.entry_counts, every=every, effort=0)
+        return np.where(counts > 0, counts / (weight or 1.0), 0.5 / rows)
 
     def centred(self, model: Array) -> Array:
         """A model in these coordinates."""

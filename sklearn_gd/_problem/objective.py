@@ -7,6 +7,7 @@ where V = penalty_scale * W.
 A *model* is an array with one row per output: its weights, then its intercept.
 """
 
+import copy
 import functools
 from typing import NamedTuple
 
@@ -71,6 +72,12 @@ class Objective:
         self.data, self.settings, self.outputs = data, settings, outputs
         self.shape = loss_shape(settings)
 
+    def with_settings(self, settings: Settings) -> "Objective":
+        """The same loss under another penalty, with all that is known of the rows."""
+        other = copy.copy(self)
+        other.settings = settings
+        return other
+
     def probe(
         self, model: Array, columns: Array, shapes: Array, centre: Array | None = None
     ) -> tasks.Probe:
@@ -131,6 +138,12 @@ class Objective:
         columns = self.outputs.columns
         weight, count, sums = self.data.total(tasks.target_sums, columns[-1] + 1, effort=0)
         return weight, count, sums[columns] / (weight or 1.0)
+
+    @functools.cached_property
+    def effective_rows(self) -> float:
+        """Whole weights count as repeated rows, and weights that sum to 1 still count each row."""
+        weight, (squares,) = self.targets[0], self.data.total(tasks.squared_weights, effort=0)
+        return float(max(weight, weight * (weight / squares) if squares else self.targets[1]))
 
     def baseline(self) -> Array:
         """The intercept-only model that predicts the mean target."""
