@@ -40,14 +40,14 @@ _UPDATES, _QUADRATIC_UPDATES, _MAX_CHANGE = 2, 6, 10.0
 # Generalised cross-validation counts each degree of freedom this many times, against its
 # tendency to overfit, and looks over these multiples of the evidence's strength.
 _GCV_CAUTION, _GCV_GRID = 1.2, 10 ** np.arange(-4, 4, 0.1)
-# A new penalty is adopted if it differs by this share, or by this factor for one column.
-_NOTICEABLE, _RELEASED = 0.15, 2.0
+# A new penalty is adopted if it differs by this share.
+_NOTICEABLE = 0.15
 # It is final once the summed loss is this near its minimum.
 _NEAR = 0.5
 # Curvature is measured again for that once the loss has moved by this share.
 _STALE = 0.1
 # The choice may swing to and fro between two about as good, so it ends after so many.
-_MAX_REVISIONS = 40
+_MAX_REVISIONS = 20
 # A block from a sample in float32 has errors of about this share.
 _SAMPLE_NOISE = 1e-6
 
@@ -82,7 +82,8 @@ class Prior(NamedTuple):
     factors: Array
     # The range of the strength, once the evidence has been seen.
     limits: tuple[float, float] | None
-    # What the units' variances are divided by; None if the units are given.
+    # The most that a unit's variance can be, and what it is divided by; None if units are given.
+    ceiling: Array | None
     collinearity: Array | None
 
     @property
@@ -186,7 +187,7 @@ def _best_strength(model: Model, units: Array) -> tuple[float, tuple[float, floa
     """The peak of the evidence, and the range of the strengths that were tried."""
     values, squares = _spectrum(model, units)
     grid = _GRID * (values.mean() or 1.0)
-    explained = np.array([(squares / (values + strength)).sum(axis=1) for strength in grid])
+    explained = np.vecdot(squares, 1 / (values[: len(model.hessian)] + grid[:, None, None]))
     complexity = np.log1p(values[: len(model.hessian)].ravel() / grid[:, None]).sum(axis=1)
     fit = (
         explained if model.calibrated else -(model.n_rows - 1) * np.log(model.dispersion(explained))
@@ -216,9 +217,7 @@ def _updated(model: Model, prior: Prior) -> Prior:
     determined = model.discount * outputs * determined.mean(axis=0)
     sizes = prior.strength * prior.units * (w * w / dispersion).sum(axis=0)
     factors = (
-        prior.factors
-        if prior.collinearity is None
-        else (_FREEDOM + determined) / (_FREEDOM + sizes)
+        prior.factors if prior.ceiling is None else (_FREEDOM + determined) / (_FREEDOM + sizes)
     )
     change = min(max(determined.sum() / (sizes @ factors + 1e-300), 1 / _MAX_CHANGE), _MAX_CHANGE)
     least, most = prior.limits or (0.0, np.inf)
@@ -246,20 +245,20 @@ def _differs(solution: Solution, precision: Array) -> bool:
     """Whether a precision is worth adopting in place of a solution's own."""
     squares = (solution.x[:, :-1] ** 2).sum(axis=0)
     old = solution.design.objective.effective_rows * solution.problems[0].penalty.l2[:-1]
-    # A column that outliers have kept down has no weight to show for it yet.
-    released = (_RELEASED * precision < old).any()
-    return bool(released or np.abs(precision - old) @ squares > _NOTICEABLE * (old @ squares))
+    return bool(np.abs(precision - old) @ squares > _NOTICEABLE * (old @ squares))
 
 
-def _revised(solution: Solution, measured: _Measured, prior: Prior, by_column: bool) -> Prior:
+def _revised(solution: Solution, measured: _Measured, prior: Prior) -> Prior:
     """The prior that the evidence at a solution points to."""
     design, model = solution.design, _model(solution, measured)
-    quadratic = design.settings.loss.quadratic
-    if by_column:
+    quadratic, by_column = design.settings.loss.quadratic, prior.ceiling is not None
+    if prior.ceiling is not None:
         collinearity = prior.collinearity
         if collinearity is None:
             collinearity = scales.collinearity(model.hessian.sum(axis=0), model.noise)
-        units = scales.squared_units(design, model.variance / collinearity)
+        units = scales.squared_units(
+            design, np.minimum(model.variance, prior.ceiling) / collinearity
+        )
         prior = prior._replace(units=units, collinearity=collinearity)
     if prior.limits is None:
         strength, limits = _best_strength(model, prior.units)
@@ -283,9 +282,15 @@ def rounds_under_evidence(
         design.settings = settings.with_penalty(prior.strength / n, scale)
         return Penalty.of(design.settings, design.width - 1)
 
-    given = settings.penalty_scale
-    units = scales.squared_units(design, design.variance[:-1]) if given is None else given**2
-    prior = Prior(1.0, units, np.ones(len(units)), None, None)
+    if settings.penalty_scale is not None and not by_column:
+        units, ceiling = settings.penalty_scale**2, None
+    else:
+        # Outliers keep their hold on a quadratic loss, whatever the penalty.
+        ceiling = np.full(design.width - 1, np.inf)
+        if not settings.loss.quadratic:
+            ceiling = scales.outlier_free_variance(design, design.everything)
+        units = scales.squared_units(design, np.minimum(design.variance[:-1], ceiling))
+    prior = Prior(1.0, units, np.ones(len(units)), None, ceiling, None)
     penalty = adopt(prior)
     solutions = rounds([problem._replace(penalty=penalty) for problem in problems], start)
     solution, measured, revisions = next(solutions), None, 0
@@ -301,7 +306,7 @@ def rounds_under_evidence(
             continue
         elif abs(_loss(solution) - measured.loss) > _STALE * measured.loss:
             measured = _measured(solution, afresh=not settings.loss.quadratic)
-        prior, revisions = _revised(solution, measured, prior, by_column), revisions + 1
+        prior, revisions = _revised(solution, measured, prior), revisions + 1
         if revisions == 1 or _differs(solution, prior.precision):
             solutions = resumed(solution, adopt(prior))
             solution = next(solutions)

@@ -307,7 +307,9 @@ def _certified(state: State, decrease: float, allowed: float) -> State:
     certificate = balance(hessian, point, block)
     if certificate.converged:
         return state._replace(certificate=certificate)
-    if not stage.resolve:
+    # A sample's few rows may only have been asked to move too far, which one more step cures.
+    first_sample = block.plan.stride > 1 and state.progress.retry_below == math.inf
+    if not (stage.resolve or first_sample):
         return _prepared(_afresh(state))
     retry_below = state.progress.decreases[-1] / _RETRY
     return state._replace(progress=state.progress._replace(retry_below=retry_below))

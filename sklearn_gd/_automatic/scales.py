@@ -20,11 +20,12 @@ _RARITY = 0.5
 _COLLINEAR = 1000.0
 # An eigenvalue below this share of the largest is the rounding error of a zero.
 _NULL = 1e-14
-# Outliers and collinearity are looked for in a sample of so many rows and heavy columns.
-_ROWS, _COLUMNS = 4096, 256
-# Values are clipped at so many typical deviations from their median.
-_FENCE = 8.0
-# In data this sparse, as text is, rare columns within this factor in size share one unit.
+# Outliers and collinearity are looked for in so many heavy columns, on samples of the rows.
+_COLUMNS, _OUTLIER_ROWS, _ROWS_PER_COLUMN = 256, 512, 4
+# Values are clipped at so many typical deviations from their median. Outliers dominate a
+# column if that lowers its variance by this factor.
+_FENCE, _DOMINANCE = 8.0, 30.0
+# In data this sparse, as text is, columns within this factor in size share one unit.
 _SPARSE, _ALIKE = 0.05, 10.0
 
 
@@ -46,42 +47,48 @@ def collinearity(covariance: Array, noise: float = 0.0) -> Array:
     return np.where(inflation > _COLLINEAR, inflation, 1.0)
 
 
-def _sample(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
+def _rows(block: Block, tiles: range, columns: Array) -> tuple[Any, ...]:
     rows = block.indices(tiles)
     X = block.X[rows[block.weights_of(rows) > 0]][:, columns]
     return ([X.toarray() if block.sparse else X],)
 
 
-def _without_outliers(sample: Array) -> Array:
-    """The sample about its medians, clipped. Most of a column's values may be one and the same."""
-    deviations = sample - np.median(sample, axis=0)
-    sizes = np.sort(np.abs(deviations), axis=0)
-    middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
-    fence = _FENCE * sizes[middle, np.arange(sizes.shape[1])]
-    return np.clip(deviations, -fence, fence)
+def _sample(design: Design, columns: Array, n_rows: int) -> Array:
+    every = max(design.n_rows // n_rows, 1)
+    (parts,) = design.data.total(_rows, columns, every=every, seed=design.seed, effort=0)
+    return np.concatenate(parts, dtype=float)
+
+
+def outlier_free_variance(design: Design, columns: Array) -> Array:
+    """The variance of each column that a few cells dominate, without those; else infinity."""
+    variance = design.variance[columns]
+    sample = np.sort(_sample(design, columns, _OUTLIER_ROWS).T)
+    if not sample.size:
+        return np.full(len(columns), np.inf)
+    deviations = sample - sample[:, [sample.shape[1] // 2]] * design.settings.fit_intercept
+    # Most of a column's values may be one and the same, so the typical size is that of the rest.
+    sizes = np.sort(np.abs(deviations))
+    middle = sizes.shape[1] - 1 - np.count_nonzero(sizes, axis=1) // 2
+    fence = _FENCE * sizes[np.arange(len(sizes)), middle]
+    clipped = (np.minimum(sizes, fence[:, None]) ** 2).mean(axis=1)
+    return np.where((clipped > 0) & (_DOMINANCE * clipped < variance), clipped, np.inf)
 
 
 def of_columns(objective: Objective, seed: int) -> Array:
     """Scales from the columns alone."""
     design = Design(objective, seed)
-    problem = split_outputs(
-        design, Penalty.of(design.settings.with_penalty(0.0, None), design.width - 1)
-    )[0]
+    unpenalised = Penalty.of(design.settings.with_penalty(0.0, None), design.width - 1)
+    heavy = Planner(split_outputs(design, unpenalised)[0]).heaviest(_COLUMNS)
     variance, density, live = design.variance[:-1].copy(), design.density, design.live[:-1]
-    heavy = Planner(problem).heaviest(_COLUMNS)
-    (parts,) = design.data.total(_sample, heavy, every=max(design.n_rows // _ROWS, 1), seed=seed)
-    sample = np.concatenate(parts, dtype=float)
-    if design.settings.fit_intercept and len(sample):
-        clipped = _without_outliers(sample).var(axis=0)
-        variance[heavy] = np.where(
-            clipped > 0, np.minimum(clipped, variance[heavy]), variance[heavy]
-        )
-        sample -= sample.mean(axis=0)
-    if len(sample) > 2 * len(heavy):
-        variance[heavy] /= collinearity(sample.T @ sample)
+    variance[heavy] = np.minimum(variance[heavy], outlier_free_variance(design, heavy))
+    sample = _sample(design, heavy, _ROWS_PER_COLUMN * len(heavy))
+    if len(sample) > len(heavy) + 1:
+        sample -= sample.mean(axis=0) * design.settings.fit_intercept
+        variance[heavy] /= collinearity(sample.T @ sample * np.outer(live[heavy], live[heavy]))
     if not live.any() or density[live].mean() > _SPARSE:
         return np.sqrt(squared_units(design, variance))
     sizes = np.sqrt(variance / density)
-    typical = np.median(sizes[live])
-    alike = (density < 1 / 2) & (sizes < _ALIKE * typical) & (typical < _ALIKE * sizes)
+    typical = np.median(sizes[heavy][live[heavy]])
+    # A sample overstates the density of a rare column, which then only seems small.
+    alike = (sizes < _ALIKE * typical) & ((density < _SPARSE) | (typical < _ALIKE * sizes))
     return np.where(alike | ~live, 1.0, sizes / typical)

@@ -11,7 +11,7 @@ from .objective import Objective
 from .summary import Summary
 
 # The rows from which the share of non-zeros in each column is judged.
-_COUNTED_ROWS = 8192
+_COUNTED_ROWS = 2048
 
 
 class Design:
