@@ -4,7 +4,7 @@ from ._estimators.classifier import GDLinearClassifier
 from ._estimators.regressor import GDLinearRegressor
 from ._problem.exceptions import DivergenceError
 from .display import DescentPathDisplay, LossCurveDisplay
-from .path import regularization_path
+from .path import RegularizationPathDisplay, regularization_path
 from .pipeline import StreamingPipeline
 
 __version__ = "0.2.0"
@@ -14,6 +14,7 @@ __all__ = [
     "GDLinearClassifier",
     "GDLinearRegressor",
     "LossCurveDisplay",
+    "RegularizationPathDisplay",
     "StreamingPipeline",
     "regularization_path",
 ]

@@ -1,10 +1,9 @@
-"""The weights of a model along a series of penalties."""
+"""The weights of a model along a series of penalties, and their plot."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch, check_array
 
@@ -14,7 +13,9 @@ from ._automatic.solution import arithmetic, prepared
 from ._estimators import fitting
 from ._estimators.base import BaseGD
 from ._estimators.validation import inputs
+from ._kernels.compiler import Array
 from ._problem.objective import NotFiniteError
+from .display import _axes
 
 _N_ALPHAS = 50
 # The last default alpha over the first. An L2 path must fall further to reach its end, and
@@ -22,6 +23,8 @@ _N_ALPHAS = 50
 _L1_RANGE, _WIDE_L1_RANGE, _L2_RANGE = 1e-4, 1e-2, 1e-8
 # The first default L2 penalty is this many times one that halves the weights.
 _L2_START = 10.0
+# The columns that a plot names; the default colours go no further.
+_NAMED = 10
 
 
 def regularization_path(
@@ -64,11 +67,12 @@ def regularization_path(
             "estimator must be a GDLinearRegressor or a GDLinearClassifier. Got "
             f"{type(estimator).__name__}. For a Pipeline, transform X and pass its last step."
         )
-    settings = clone(estimator)._settings(streaming=False, alpha=1.0)
-    if settings.loss_name == "perceptron" or not settings.alpha:
+    penalty = estimator.penalty
+    settings = estimator._settings(streaming=False, alpha=1.0 if penalty else 0.0)
+    if settings.loss_name == "perceptron" or not penalty:
         raise ValueError(
             "A path needs a penalty, and a loss that zero weights do not minimise. Got "
-            f"penalty={estimator.get_params().get('penalty')!r} and loss={settings.loss_name!r}."
+            f"penalty={penalty!r} and loss={settings.loss_name!r}."
         )
     if alphas is not None:
         alphas = check_array(
@@ -104,3 +108,102 @@ def regularization_path(
         np.array([step[name] for step in steps]) for name in ("coef_", "intercept_")
     )
     return Bunch(alphas=alphas, coefs=coefs, intercepts=intercepts)
+
+
+class RegularizationPathDisplay:
+    """Each weight against alpha. The ten that grow largest have a colour and a name.
+
+    Parameters
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The strengths of the penalty.
+    coefs : ndarray of shape (n_alphas, n_features)
+        The weights of one output at each.
+    feature_names : list of str, default=None
+        The columns' names; by default their numbers.
+
+    Attributes
+    ----------
+    lines_ : list of matplotlib Line2D
+        One for each column.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_gd import GDLinearRegressor, RegularizationPathDisplay
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> display = RegularizationPathDisplay.from_estimator(GDLinearRegressor(penalty="l1"), X, y)
+    >>> display.coefs.shape
+    (50, 10)
+    """
+
+    def __init__(self, alphas: Array, coefs: Array, *, feature_names: Any = None) -> None:
+        self.alphas, self.coefs, self.feature_names = alphas, coefs, feature_names
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        alphas: Any = None,
+        *,
+        sample_weight: Any = None,
+        output: int = 0,
+        ax: Any = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Compute a `regularization_path`, and plot it.
+
+        Parameters
+        ----------
+        estimator, X, y, alphas, sample_weight
+            As in `regularization_path`.
+        output : int, default=0
+            The class or the target to draw, if there are several.
+        ax : matplotlib Axes, default=None
+            Where to draw.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        RegularizationPathDisplay
+            The display, already drawn.
+        """
+        path = regularization_path(estimator, X, y, alphas, sample_weight=sample_weight)
+        coefs = path.coefs.reshape(len(path.alphas), -1, path.coefs.shape[-1])
+        if output not in range(coefs.shape[1]):
+            raise ValueError(f"output={output!r} is not one of the model's {coefs.shape[1]}.")
+        names = inputs.feature_names(estimator, X).get("feature_names_in_")
+        return cls(path.alphas, coefs[:, output], feature_names=names).plot(ax, **kwargs)
+
+    def plot(self, ax: Any = None, **kwargs: Any) -> Self:
+        """Draw the weights.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw.
+        **kwargs : dict
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        RegularizationPathDisplay
+            This display.
+        """
+        ax, sizes = _axes(ax), np.abs(self.coefs).max(axis=0)
+        self.lines_ = ax.plot(self.alphas, self.coefs, **{"color": "0.8", **kwargs})
+        named = [column for column in np.argsort(-sizes)[:_NAMED] if sizes[column]]
+        for rank, column in enumerate(named):
+            name = f"column {column}" if self.feature_names is None else self.feature_names[column]
+            self.lines_[column].set(color=kwargs.get("color", f"C{rank}"), label=name, zorder=3)
+        ax.set(xscale="log", xlabel="alpha", ylabel="Weight")
+        ax.xaxis.set_inverted(True)
+        if named:
+            ax.legend(handles=[self.lines_[column] for column in named], fontsize="small")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self

@@ -91,6 +91,7 @@ def test_separable_classes_without_a_penalty(loss):
 @pytest.mark.parametrize("weight", [1000.0, 1 / 500])
 def test_only_the_ratios_of_weights_matter(Model, mode, method, weight):
     X, y = base_data(Model)
+    mode = {**mode, "alpha": 1e-4}  # To alpha="auto", a large weight is many rows.
     weighted = getattr(Model(**mode), method)(X, y, sample_weight=np.full(500, weight))
     assert_same_model(weighted, getattr(Model(**mode), method)(X, y))
 
@@ -110,7 +111,7 @@ def test_rows_without_weight_do_not_exist(mode, method):
 @MODES
 def test_class_weights_are_sample_weights(mode):
     X, y = base_data(C, n_classes=3)
-    for option, factors in ({0: 5.0, 2: 0.5}, [5, 1, 0.5]), ("balanced", 1 / np.bincount(y)):
+    for option, factors in ({0: 5.0, 2: 0.5}, [5, 1, 0.5]), ("balanced", 500 / 3 / np.bincount(y)):
         assert_same_model(
             C(class_weight=option, **mode).fit(X, y), C(**mode).fit(X, y, np.take(factors, y))
         )

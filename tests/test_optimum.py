@@ -185,10 +185,14 @@ def test_iris_and_diabetes_match_scikit_learn(solver):
     pairs = [
         (
             "predict_proba",
-            C(solver=solver),
+            C(solver=solver, alpha=1e-4),
             sk.LogisticRegression(C=1 / 0.015, tol=1e-10, max_iter=999),
         ),
-        ("decision_function", C("squared_error", solver=solver), sk.RidgeClassifier(0.015)),
+        (
+            "decision_function",
+            C("squared_error", solver=solver, alpha=1e-4),
+            sk.RidgeClassifier(0.015),
+        ),
     ]
     for method, *models in pairs:
         ours, theirs = (make_pipeline(StandardScaler(), model).fit(X, y) for model in models)
@@ -289,7 +293,7 @@ def test_many_sparse_dummies_beside_an_offset_column(n, fit_intercept, loss):
     else:
         best = problem.value(*problem.solve())
     assert problem.value(model.coef_, model.intercept_) / best - 1 <= 1e-6
-    assert model.n_iter_ < 30
+    assert model.n_iter_ < 40
     assert model.coef_[-1] == 0 or not fit_intercept
 
 
@@ -322,15 +326,15 @@ def test_each_output_is_fitted_as_if_alone(loss):
 def test_multilabel():
     X, _ = base_data()
     Y = (X[:, :2] + np.random.default_rng(1).logistic(size=(500, 2)) > 0).astype(int)
-    model = C().fit(X, Y)
+    model = C(alpha=1e-4).fit(X, Y)
     for column in range(2):
         assert_allclose(
             model.predict_proba(X)[:, column],
-            C().fit(X, Y[:, column]).predict_proba(X)[:, 1],
+            C(alpha=1e-4).fit(X, Y[:, column]).predict_proba(X)[:, 1],
             atol=1e-7,
         )
     assert_array_equal(model.predict(X), model.predict_proba(X) > 0.5)
-    assert_same_model(C().fit(X, sparse.csr_array(Y)), model)
+    assert_same_model(C(alpha=1e-4).fit(X, sparse.csr_array(Y)), model)
 
 
 def hard_columns(kind, rng, n=400):

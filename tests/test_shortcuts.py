@@ -12,41 +12,81 @@ from sklearn.base import clone
 from sklearn.metrics import accuracy_score
 from support import BOTH, C, R, assert_refused, assert_same_model, base_data, flat, stream
 
-from sklearn_gd._data import Block, gram, tasks
-from sklearn_gd._kernels.losses import softmax
+from sklearn_gd._automatic.solution import prepared
+from sklearn_gd._curvature.hessian import Hessian
+from sklearn_gd._curvature.plans import Planner
+from sklearn_gd._data import Block, gram
+from sklearn_gd._estimators import fitting
 
 FORMS = pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array])
 
 
 @FORMS
-@pytest.mark.parametrize("d", [1, 6, 7, 8, 23, gram.NARROW + 1])
-@pytest.mark.parametrize("whitened", [False, True])
-def test_sums_of_products(form, d, whitened):
+@pytest.mark.parametrize("d", [1, 6, 7, 8, 23, 2 * gram.NARROW + 1])
+@pytest.mark.parametrize("every_other", [False, True])
+def test_sums_of_products(form, d, every_other):
     rng = np.random.default_rng(d)
     X, centre = rng.normal(size=(300, d)) * (rng.random((300, d)) < 0.7), rng.normal(size=d)
-    rows = np.flatnonzero(rng.random(300) < 0.6)
+    rows, columns = np.flatnonzero(rng.random(300) < 0.6), np.arange(0, d, 1 + every_other)
     factors, extra = rng.random((2, len(rows))), rng.normal(size=(len(rows), 9))
-    A = np.column_stack([X[rows] - centre, np.ones(len(rows)), extra])
-    basis = rng.normal(size=(d + 10, d + 10)) if whitened else None
-    A, out = A @ basis if whitened else A, np.ones((2, d + 10, d + 10))
-    gram.add_products(out, Block(form(X)), rows, centre, factors, extra=extra, basis=basis)
+    A = np.column_stack([(X[rows] - centre)[:, columns], np.ones(len(rows)), extra])
+    vectors = gram.Extended(
+        Block(form(X)), rows, centre[columns], extra, columns if every_other else None
+    )
+    out = np.ones((2, A.shape[1], A.shape[1]))
+    gram.add_products(out, vectors, factors)
     assert_allclose(out, [1 + A.T * own @ A for own in factors], atol=1e-9)
+
+
+def hessian_at(X, y, weights, x):
+    """That of the default loss, with the problem's planner and the rows in its coordinates."""
+    model = C(alpha=0.0)
+    _, objective = fitting.load(model, model._settings(streaming=False), X, y, weights)
+    (problem,) = prepared(objective, 0)
+    rows = np.column_stack([sparse.csr_array(X).toarray() - problem.design.centre, np.ones(len(y))])
+    return Hessian.at(problem, problem.evaluate(x)), Planner(problem), rows
+
+
+@FORMS
+@pytest.mark.parametrize("heavy", [[], [0, 3, 17], range(40)], ids=len)
+def test_the_block_and_the_border_of_heavy_columns(form, heavy):
+    rng, heavy = np.random.default_rng(0), np.array(heavy, int)
+    X = rng.normal(size=(500, 40)) * (rng.random((500, 40)) < 0.1)
+    X[:, 3], weights = 100 + rng.normal(size=500), np.arange(500.0) % 3
+    x = 0.3 * rng.normal(size=(1, 41))
+    hessian, planner, A = hessian_at(form(X), np.arange(500) % 2, weights, x)
+    p = special.expit(A @ x[0])
+    expected = A.T * (weights * p * (1 - p)) @ A / weights.sum()
+    found = hessian.curvature(planner.plan(heavy, 1, False, True), np.zeros(41)).measured
+    places, light = np.append(heavy, 40), np.setdiff1d(range(40), heavy)
+    assert_allclose(found.blocks[0], expected[places][:, places], atol=1e-12)
+    assert_allclose(hessian.multiply(x), x @ expected, atol=1e-12)
+    if len(light):
+        assert_allclose(found.border[0][:, light], expected[places][:, light], atol=1e-12)
+        assert_allclose(found.diagonal[0, light], expected.diagonal()[light], atol=1e-10)
 
 
 @pytest.mark.parametrize("k", [3, 6])
 @pytest.mark.parametrize("rate", [1.0, 0.3])
 def test_the_curvature_across_classes(k, rate):
     X, y = base_data(C, n=6000, d=4, n_classes=k)
-    weights, W = np.arange(6000.0) % 3, 0.3 * np.random.default_rng(0).normal(size=(k, 4))
-    block = Block(X, y[:, None] * 1.0, weights, labelled=True)
-    probe = tasks.Probe(softmax, W, np.zeros(k), np.arange(k), np.zeros((1, 6)))
-    plan = gram.GramPlan(np.zeros(4), np.ones(4), rate, True, None, np.float64)
-    found = gram.coupled_matrix(gram.gram_sums(block, block.tiles, probe, plan)[0], k)[0]
-    expected = sum(
-        weight * np.kron(np.diag(p) - np.outer(p, p), np.outer([*x, 1], [*x, 1]))
-        for x, p, weight in zip(X, special.softmax(X @ W.T, axis=1), weights, strict=True)
+    weights, x = np.arange(6000.0) % 3, 0.3 * np.random.default_rng(0).normal(size=(k, 5))
+    hessian, planner, A = hessian_at(X, y, weights, x)
+    plan = planner.plan(planner.everything, 1, True, rate=rate)
+    found = hessian.curvature(plan, np.zeros(5)).measured.blocks[0]
+    expected = (
+        sum(
+            weight * np.kron(np.diag(p) - np.outer(p, p), np.outer(row, row))
+            for row, p, weight in zip(A, special.softmax(A @ x.T, axis=1), weights, strict=True)
+        )
+        / weights.sum()
     )
-    assert_allclose(found, expected, atol=(1e-12 if rate == 1 else 0.1) * expected.max())
+    # Moving all classes alike changes nothing, and is given a curvature of its own.
+    contrasts = np.kron(np.eye(k) - 1 / k, np.eye(5))
+    assert_allclose(
+        contrasts @ found, expected, atol=(1e-12 if rate == 1 else 0.1) * expected.max()
+    )
+    assert_allclose(hessian.multiply(x).ravel(), expected @ x.ravel(), atol=1e-12)
 
 
 @FORMS

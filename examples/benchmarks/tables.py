@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 # By half, then by task. A source is None for a table of `real_data`, a loader of scikit-learn's,
 # or the package, item, target and dropped columns of an Rdatasets table.
-# The choice of alpha was developed on the first half. A second is chosen only once it is fixed.
+# The choice of alpha was developed on the first half. The second was chosen once it was fixed.
 TABLES = {
     "first half": {
         "classification": {
@@ -31,6 +31,38 @@ TABLES = {
             "diabetes": functools.partial(datasets.load_diabetes, scaled=False),
             "college": ("ISLR", "College", "Outstate", []),
             "wages": ("AER", "CPS1988", "wage", []),
+        },
+    },
+    "second half": {
+        "classification": {
+            "default": ("ISLR", "Default", "default", []),
+            "orange juice": ("ISLR", "OJ", "Purchase", []),
+            "mortgages": ("AER", "HMDA", "deny", []),
+            "swiss labour": ("AER", "SwissLabor", "participation", []),
+            "insurance": ("AER", "HealthInsurance", "insurance", []),
+            "biopsy": ("MASS", "biopsy", "class", ["ID"]),
+            "glass": ("MASS", "fgl", "type", []),
+            "pima": ("MASS", "Pima.te", "type", []),
+            "penguins": ("modeldata", "penguins", "species", []),
+            "remote work": ("modeldata", "stackoverflow", "Remote", []),
+            "telecom": ("modeldata", "wa_churn", "churn", []),
+            "taxi": ("modeldata", "taxi", "tip", []),
+            "speech": ("modeldata", "pd_speech", "class", []),
+            "plebiscite": ("carData", "Chile", "vote", []),
+            "spam7": ("DAAG", "spam7", "yesno", []),
+            "car origin": ("ISLR", "Auto", "origin", ["name"]),
+        },
+        "regression": {
+            "hitters": ("ISLR", "Hitters", "Salary", []),
+            "car seats": ("ISLR", "Carseats", "Sales", []),
+            "balance": ("ISLR", "Credit", "Balance", ["ID"]),
+            "mileage": ("ISLR", "Auto", "mpg", ["name"]),
+            "sacramento": ("modeldata", "Sacramento", "price", ["zip"]),
+            "ridership": ("modeldata", "Chicago", "ridership", ["date"]),
+            "biomass": ("modeldata", "biomass", "HHV", ["sample", "dataset"]),
+            "deliveries": ("modeldata", "deliveries", "time_to_delivery", []),
+            "computers": ("Ecdat", "Computers", "price", []),
+            "houses": ("AER", "HousePrices", "price", []),
         },
     },
 }

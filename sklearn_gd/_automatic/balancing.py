@@ -53,7 +53,7 @@ def _plan(planner: Planner, heavy: Array, headroom: float) -> Plan | None:
     None if another step would cost less than the larger sample that is needed now.
     """
     problem = planner.problem
-    sparsest = 1 if problem.resolve or problem.smoothing else planner.sparsest_stride(len(heavy))
+    sparsest = 1 if problem.smoothing else planner.sparsest_stride(len(heavy))
     whole = planner.plan(heavy, 1, coupled=True).cost + _PASSES * planner.pass_cost
     sparsest = min(sparsest, math.ceil(whole / (_SAMPLE_STEPS * planner.step_cost)))
     plans = [
@@ -83,9 +83,11 @@ def prospect(
     heavy = plan.heavy if curvature.whole else np.union1d(required, plan.heavy)
     if problem.penalty.constrained and plan.bordered:
         heavy = working_set(planner, point, entrants=0.0)
+    elif problem.resolve and len(heavy) < HEAVIEST and planner.allows(HEAVIEST):
+        heavy = np.union1d(heavy, planner.heaviest(HEAVIEST))
     choices = [required, heavy][: 1 + (len(heavy) > len(required) and planner.allows(len(heavy)))]
     cheap = plan.cost <= 2 * planner.step_cost and planner.step_cost > 2 * planner.pass_cost
-    for own in choices[-1:] if cheap else choices:
+    for own in choices[-1:] if cheap or problem.resolve else choices:
         headroom = (_HOPEFUL * allowed - slack) / (2 * decrease + 1e-300) if len(own) else math.inf
         block = _plan(planner, own, headroom)
         if block and len(own) == len(planner.everything):

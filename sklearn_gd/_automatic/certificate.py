@@ -28,6 +28,8 @@ _KINK_FACTOR = 100
 # An estimate assumes that no direction among the light columns has less curvature than this
 # share of the diagonal. Among the heavy ones it is `RESOLUTION`.
 _LIGHT_RESOLUTION = 1e-8
+# Columns of 0 and 1 differ by whole rows, so for them it is this share of one row.
+_INDICATOR_RESOLUTION = 0.1
 # Where light columns have a penalty, an estimate serves only this far within the target.
 _UNPROVED_MARGIN = 1e-3
 # A J that tends to zero has no relative gap. It has arrived at `tol` times this share of
@@ -101,7 +103,8 @@ def _denoised(problem: Problem, point: Point, gradient: Array) -> Array:
 def _least_curvature(problem: Problem, point: Point, balanced: Array | slice) -> Array:
     """The diagonal below which, for an estimate, the curvature of the loss is not to fall."""
     design = problem.design
-    resolution = _LIGHT_RESOLUTION * design.variance
+    light = np.where(design.indicators, _INDICATOR_RESOLUTION / design.n_rows, _LIGHT_RESOLUTION)
+    resolution = light * design.variance
     resolution[balanced] = 0.0
     resolution += RESOLUTION * design.magnitude**2
     stiffness = point.sums.squared_slope / (2 * np.minimum(point.levels, point.sums.loss) + _TINY)

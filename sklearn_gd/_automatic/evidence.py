@@ -82,9 +82,9 @@ class Prior(NamedTuple):
     factors: Array
     # The range of the strength, once the evidence has been seen.
     limits: tuple[float, float] | None
-    # The most that a unit's variance can be, and what it is divided by; None if units are given.
-    ceiling: Array | None
-    collinearity: Array | None
+    # Whether the units and the factors are learned too, and what the variances are divided by.
+    by_column: bool
+    collinearity: Array | None = None
 
     @property
     def precision(self) -> Array:
@@ -216,9 +216,7 @@ def _updated(model: Model, prior: Prior) -> Prior:
     determined = np.clip(1 - precision * covariance.diagonal(0, 1, 2), 0.0, 1.0) * (precision > 0)
     determined = model.discount * outputs * determined.mean(axis=0)
     sizes = prior.strength * prior.units * (w * w / dispersion).sum(axis=0)
-    factors = (
-        prior.factors if prior.ceiling is None else (_FREEDOM + determined) / (_FREEDOM + sizes)
-    )
+    factors = (_FREEDOM + determined) / (_FREEDOM + sizes) if prior.by_column else prior.factors
     change = min(max(determined.sum() / (sizes @ factors + 1e-300), 1 / _MAX_CHANGE), _MAX_CHANGE)
     least, most = prior.limits or (0.0, np.inf)
     return prior._replace(strength=min(max(prior.strength * change, least), most), factors=factors)
@@ -251,14 +249,12 @@ def _differs(solution: Solution, precision: Array) -> bool:
 def _revised(solution: Solution, measured: _Measured, prior: Prior) -> Prior:
     """The prior that the evidence at a solution points to."""
     design, model = solution.design, _model(solution, measured)
-    quadratic, by_column = design.settings.loss.quadratic, prior.ceiling is not None
-    if prior.ceiling is not None:
+    quadratic, by_column = design.settings.loss.quadratic, prior.by_column
+    if by_column:
         collinearity = prior.collinearity
         if collinearity is None:
             collinearity = scales.collinearity(model.hessian.sum(axis=0), model.noise)
-        units = scales.squared_units(
-            design, np.minimum(model.variance, prior.ceiling) / collinearity
-        )
+        units = scales.squared_units(design, model.variance / collinearity)
         prior = prior._replace(units=units, collinearity=collinearity)
     if prior.limits is None:
         strength, limits = _best_strength(model, prior.units)
@@ -282,24 +278,25 @@ def rounds_under_evidence(
         design.settings = settings.with_penalty(prior.strength / n, scale)
         return Penalty.of(design.settings, design.width - 1)
 
-    if settings.penalty_scale is not None and not by_column:
-        units, ceiling = settings.penalty_scale**2, None
-    else:
-        # Outliers keep their hold on a quadratic loss, whatever the penalty.
-        ceiling = np.full(design.width - 1, np.inf)
-        if not settings.loss.quadratic:
-            ceiling = scales.outlier_free_variance(design, design.everything)
-        units = scales.squared_units(design, np.minimum(design.variance[:-1], ceiling))
-    prior = Prior(1.0, units, np.ones(len(units)), None, ceiling, None)
+    variance, outlying = design.variance[:-1], False
+    if by_column and not settings.loss.quadratic:
+        # Until steps have worn away the curvature of outliers, it would mislead the evidence.
+        variance = np.minimum(variance, scales.outlier_free_variance(design, design.everything))
+        outlying = bool((variance < design.variance[:-1]).any())
+    given = settings.penalty_scale
+    units = scales.squared_units(design, variance) if by_column or given is None else given**2
+    prior = Prior(1.0, units, np.ones(len(units)), None, by_column)
     penalty = adopt(prior)
     solutions = rounds([problem._replace(penalty=penalty) for problem in problems], start)
     solution, measured, revisions = next(solutions), None, 0
+    for solution in solutions if outlying else ():
+        yield design.settings, solution
     while revisions < _MAX_REVISIONS and (units * design.live[:-1]).any():
         scale = 1.0 if settings.loss.evaluate is logistic else solution.objective
         near = solution.on_all_rows and n * solution.gap * solution.objective < _NEAR * scale
-        near = near or (revisions > 0 and not solution.step_size)
+        near = near or ((outlying or revisions > 0) and not solution.step_size)
         if measured is None or any(map(operator.is_not, measured.seen, _latest(solution))):
-            measured = _measured(solution, afresh=False)
+            measured = _measured(solution, afresh=outlying and not measured)
         elif not near:
             solution = next(solutions)
             yield design.settings, solution

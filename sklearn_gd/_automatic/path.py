@@ -20,18 +20,23 @@ def _penalty(problem: Problem, alpha: float) -> Penalty:
     )
 
 
-def largest_alpha(problems: list[Problem]) -> float:
-    """With L1, the least alpha that zeroes the weights. With L2, one that shrinks them by half."""
+def largest_alpha(problems: list[Problem], ceiling: float = np.inf) -> float:
+    """With L1, the least alpha that zeroes the weights. With L2, one that shrinks them by half.
+
+    A column counts as if it varied by no more than `ceiling` times its penalty scale.
+    """
     design, unit = problems[0].design, _penalty(problems[0], 1.0)
     held = ~unit.free & design.live
     if not held.any():
         return 1.0
-    ratio = design.settings.l1_ratio
+    ratio, scale = design.settings.l1_ratio, design.settings.penalty_scale
+    deviation = np.sqrt(design.variance[held])
+    spread = np.minimum(deviation / (1.0 if scale is None else scale[held[:-1]]), ceiling)
     if not ratio:
         stiffness = np.median([problem.stiffness for problem in problems])
-        return float(stiffness * (design.variance[held] / unit.l2[held]).sum())
+        return float(stiffness * (spread**2).sum())
     gradient = np.concatenate([own.evaluate(own.baseline).sums.gradient for own in problems])
-    steepest = (np.abs(gradient[:, held]) / unit.l1[held]).max() * ratio
+    steepest = (np.abs(gradient[:, held]) / deviation * spread).max()
     return float(steepest / max(ratio, _LEAST_L1_RATIO)) or 1.0
 
 

@@ -24,7 +24,7 @@ _NULL = 1e-14
 _COLUMNS, _OUTLIER_ROWS, _ROWS_PER_COLUMN = 256, 512, 4
 # Values are clipped at so many typical deviations from their median. Outliers dominate a
 # column if that lowers its variance by this factor.
-_FENCE, _DOMINANCE = 8.0, 30.0
+_FENCE, _DOMINANCE = 8.0, 300.0
 # In data this sparse, as text is, columns within this factor in size share one unit.
 _SPARSE, _ALIKE = 0.05, 10.0
 
@@ -91,4 +91,4 @@ def of_columns(objective: Objective, seed: int) -> Array:
     typical = np.median(sizes[heavy][live[heavy]])
     # A sample overstates the density of a rare column, which then only seems small.
     alike = (sizes < _ALIKE * typical) & ((density < _SPARSE) | (typical < _ALIKE * sizes))
-    return np.where(alike | ~live, 1.0, sizes / typical)
+    return np.where(alike | ~live, typical, sizes)

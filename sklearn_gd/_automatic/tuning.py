@@ -37,10 +37,14 @@ def tuned(
         reduction = reduced(objective.with_settings(settings.with_penalty(settings.alpha, scale)))
         narrow = reduction.objective
     if not _has_evidence(narrow):
-        alpha = best_alpha(narrow, seed)
+        alpha, nearby = best_alpha(narrow, seed, settings.penalty_scale is None)
         own = narrow.settings.with_penalty(alpha, narrow.settings.penalty_scale)
         problems = prepared(narrow.with_settings(own), seed)
-        solutions = rounds(problems, reduction.start(problems[0], start))
+        x = reduction.start(problems[0], start)
+        # Early stopping needs the whole way there, to find a point on it.
+        if x is None and nearby is not None and not settings.early_stopping:
+            x = problems[0].design.centred(nearby)
+        solutions = rounds(problems, x)
         return reduction, zip(itertools.repeat(settings.with_penalty(alpha, scale)), solutions)
 
     def for_all_columns(chosen: Settings) -> Settings:

@@ -130,7 +130,9 @@ class Planner:
         """The largest stride at which the tiles still hold enough rows for a block."""
         fewest = max(_SAMPLE_ROWS, _ROWS_PER_COLUMN * n_heavy)
         stride = self.design.n_rows // (self.problem.every * fewest)
-        return stride if stride >= _MIN_STRIDE and not self.design.summary else 1
+        # A sample's damping would hide the directions that are to be resolved.
+        exact = self.design.summary or self.problem.resolve
+        return 1 if exact or stride < _MIN_STRIDE else stride
 
     def sampled(self, heavy: Array, budget: float) -> Plan:
         """One matrix, from all the stage's rows or else the fewest that the budget demands.

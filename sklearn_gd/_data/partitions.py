@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from .source import is_dask
+from .detection import is_dask
 
 # A Delayed that gives a partition's (X, y, weights).
 Partition = Any

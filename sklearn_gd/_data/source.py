@@ -1,11 +1,11 @@
 """A user's X, y and weights on their way to becoming a `Dataset`."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from .block import Block
 from .dataset import Dataset, InMemory
+from .detection import is_dask
 
 
 class Source(Protocol):
@@ -27,13 +27,6 @@ class _Local:
 
     def dataset(self, encode: Callable[..., Block]) -> Dataset:
         return InMemory(encode(*self.parts), self.n_jobs)
-
-
-def is_dask(X: Any) -> bool:
-    """Whether X is a Dask collection, without importing Dask."""
-    dask = sys.modules.get("dask")
-    # The method alone proves nothing: an xarray has it even if NumPy holds its numbers.
-    return hasattr(type(X), "__dask_graph__") and dask is not None and dask.is_dask_collection(X)
 
 
 def open_source(

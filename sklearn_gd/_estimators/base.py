@@ -18,7 +18,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._data import Block, InMemory, tasks
-from .._data.source import is_dask, open_source
+from .._data.detection import is_dask
+from .._data.source import open_source
 from .._kernels.compiler import Array
 from .._kernels.losses import Loss
 from .._problem.monitor import HISTORY_COLUMNS
@@ -64,6 +65,7 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
     coef_: Array
     intercept_: Any
     loss: str
+    penalty: str | None
     random_state: Any
     warm_start: bool
 

@@ -8,7 +8,7 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._data.source import is_dask
+from .._data.detection import is_dask
 from .._kernels.compiler import Array
 from .._kernels.losses import classification_losses
 from .._kernels.passes import best_columns, normalise_scores

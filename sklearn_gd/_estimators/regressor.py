@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from .._data.source import is_dask
+from .._data.detection import is_dask
 from .._kernels.compiler import Array
 from .._kernels.losses import regression_losses
 from . import streaming

@@ -44,6 +44,11 @@ class Design:
         rows, weight, counts = self.data.total(tasks.entry_counts, every=every, effort=0)
         return np.where(counts > 0, counts / (weight or 1.0), 0.5 / rows)
 
+    @functools.cached_property
+    def indicators(self) -> Array:
+        """Which columns have the mean square of one that holds only 0 and 1."""
+        return np.append(np.abs(self.magnitude[:-1] ** 2 - self.centre) < 1e-9 * self.centre, False)
+
     def centred(self, model: Array) -> Array:
         """A model in these coordinates."""
         x = model.copy()

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from ..._data.block import NO_VECTOR, Block
-from ..._data.source import is_dask
+from ..._data.detection import is_dask
 from ..._kernels.compiler import Array
 from ..._kernels.passes import find_repeats
 from .targets import in_native_order
