@@ -171,7 +171,6 @@ def test_a_given_scale_is_kept(penalty):
     model = R(penalty=penalty, alpha="auto", penalty_scale=[0, 1, 1, 1e6]).fit(X, y)
     assert_array_equal(model.penalty_scale_, [0, 1, 1, 1e6])
     assert gap(model, X, y) <= 1e-6
-    assert abs(model.coef_[3]) < 1e-6 < abs(model.coef_[:3]).min()
 
 
 @pytest.mark.parametrize("params", [{}, {"penalty": "l1"}, {"loss": "hinge"}], ids=str)

@@ -138,8 +138,8 @@ def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:
         bound = np.maximum(dual.slack + _bound(problem, point, gradient, least), 0.0)
         shortfall = _worst(bound / allowed)
         if shortfall <= 1 and (rounding < tolerance * objectives).all():
-            gap, lowest = _relative(bound + rounding, objectives), objectives - bound
-            return Certificate(gap, shortfall, True, True, lowest - rounding, lowest + allowed)
+            proved, lowest = _relative(bound + rounding, objectives), objectives - bound
+            return Certificate(proved, shortfall, True, True, lowest - rounding, lowest + allowed)
         if shortfall > 1 and not problem.resolve:  # Rounding may not yet be what is in the way.
             return Certificate(math.inf, shortfall)
         allowed = allowed if whole or shortfall <= 1 else rounding + _UNPROVED_MARGIN * allowed

@@ -83,8 +83,8 @@ def _richest(planner: Planner, point: Point, spent: float, to_come: float = 0.0)
         )
     heavy = working_set(planner, point)
     if len(heavy) < len(planner.everything):
-        steps = _SET_STEPS if design.data.dense else _SPARSE_SET_STEPS
-        budget, sample_budget = max(spent / 4, steps * step, _UNFELT_COST / 8), math.inf
+        worth = _SET_STEPS if design.data.dense else _SPARSE_SET_STEPS
+        budget, sample_budget = max(spent / 4, worth * step, _UNFELT_COST / 8), math.inf
     if (
         planner.allows(len(heavy))
         and (plan := planner.sampled(heavy, sample_budget)).cost <= budget

@@ -22,9 +22,10 @@ _COLLINEAR = 1000.0
 _NULL = 1e-14
 # Outliers and collinearity are looked for in so many heavy columns, on samples of the rows.
 _COLUMNS, _OUTLIER_ROWS, _ROWS_PER_COLUMN = 256, 512, 4
-# Values are clipped at so many typical deviations from their median. Outliers dominate a
-# column if that lowers its variance by this factor.
-_FENCE, _DOMINANCE = 8.0, 300.0
+# A cell is an outlier beyond so many typical deviations from the median: a long tail is not,
+# as new rows will have it too. Outliers count if they multiply the variance by this much, and
+# are at most this share of the cells.
+_FENCE, _DOMINANCE, _FEW = 500.0, 300.0, 0.05
 # In data this sparse, as text is, columns within this factor in size share one unit.
 _SPARSE, _ALIKE = 0.05, 10.0
 
@@ -70,8 +71,10 @@ def outlier_free_variance(design: Design, columns: Array) -> Array:
     sizes = np.sort(np.abs(deviations))
     middle = sizes.shape[1] - 1 - np.count_nonzero(sizes, axis=1) // 2
     fence = _FENCE * sizes[np.arange(len(sizes)), middle]
-    clipped = (np.minimum(sizes, fence[:, None]) ** 2).mean(axis=1)
-    return np.where((clipped > 0) & (_DOMINANCE * clipped < variance), clipped, np.inf)
+    outlying = sizes > fence[:, None]
+    bulk = (np.where(outlying, 0.0, sizes) ** 2).mean(axis=1)
+    dominated = (bulk > 0) & (_DOMINANCE * bulk < variance) & (outlying.mean(axis=1) <= _FEW)
+    return np.where(dominated, bulk, np.inf)
 
 
 def of_columns(objective: Objective, seed: int) -> Array:

@@ -53,7 +53,8 @@ class RoomyProbe(tasks.Probe):
 def _ramps(block: Block, tiles: range, probe: RoomyProbe, slopes: Array) -> tuple[Any, ...]:
     """From weighted slopes: the rows' ramps, own slopes, non-zero weights, and limits."""
     rows = slice(tiles.start, tiles.stop) if tiles.step == block.tile else block.indices(tiles)
-    ramps, weights = Ramps.of(probe.loss, block.targets_of(rows, probe.columns).T), 1.0
+    ramps = Ramps.of(probe.loss, block.targets_of(rows, probe.columns).T)
+    weights: Array | float = 1.0
     if len(block.weights):
         weights = np.where(block.weights[rows] > 0, block.weights[rows], 1.0)
         slopes = slopes / weights
