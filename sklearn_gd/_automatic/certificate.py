@@ -114,14 +114,19 @@ def _least_curvature(problem: Problem, point: Point, balanced: Array | slice) ->
 def _bound(problem: Problem, point: Point, gradient: Array, least: Array) -> Array:
     """The most that each term can gain, from the penalty alone wherever there is one."""
     penalty, x = problem.penalty, point.x
-    gains = penalty.decrease(gradient, x, least * penalty.free)
-    bound, held = problem.by_term(gains), penalty.l1 > 0
+    held, ridge = penalty.l1 > 0, np.full(len(point.objectives), np.inf)
+    if not held.any() or penalty.l2.any():
+        ridge = problem.by_term(penalty.decrease(gradient, x, least * penalty.free))
     if not held.any():
-        return bound
+        return ridge
     # The optimum's L1 term is less than J, which limits what an excess can gain.
-    at_zero = gradient * x + penalty.l1 * np.abs(x) + 0.5 * penalty.l2 * x * x
-    excess = np.abs(penalty.excess(gradient)[:, held] / penalty.l1[held]).max()
-    return np.minimum(bound, np.where(held, at_zero, gains).sum() + excess * point.objectives)
+    free = np.flatnonzero(~held)
+    gains = gradient * x + penalty.l1 * np.abs(x) + 0.5 * penalty.l2 * x * x
+    gains[:, free] = penalty.of_columns(free).decrease(
+        gradient[:, free], x[:, free], least[:, free]
+    )
+    excess = np.abs(penalty.excess(gradient) / np.where(held, penalty.l1, np.inf)).max()
+    return np.minimum(ridge, gains.sum() + excess * point.objectives)
 
 
 def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:

@@ -137,7 +137,7 @@ def resume(state: object, problem: Problem) -> Iterate | None:
         )
         curvature = Hessian.at(stage, point, old.tail).with_ridge(old.curvature, penalty.l2)
         preconditioner = old._replace(curvature=curvature, point=measured_at)
-    shift = np.resize(penalty.l2 - state.stage.penalty.l2, point.x.size)
+    shift = np.tile(penalty.l2 - state.stage.penalty.l2, len(point.x))
     pairs = tuple(pair.stiffened(shift) for pair in state.progress.pairs)
     progress = Progress(pairs, best_length=state.progress.best_length)
     return _iterate(
@@ -195,8 +195,9 @@ def _moved(state: State, found: Step) -> State:
 
     pairs: tuple[Pair, ...] = ()
     plan = preconditioner.curvature.plan
-    # A fresh, exact matrix knows more than the pairs.
-    if preconditioner.point is not end or plan.bordered or (stage.group > 1 and not plan.coupled):
+    # A fresh matrix knows more than the pairs, and proximal steps have no use for them.
+    exact = preconditioner.point is end and (stage.group == 1 or plan.coupled)
+    if plan.bordered or not (exact or stage.penalty.constrained):
         pair = Pair.of(end.x - here.x, end.gradient - here.gradient)
         kept = _PAIRS if end.x.size <= _MANY_WEIGHTS else _FEW_PAIRS
         pairs = (*progress.pairs, pair)[-kept:] if pair.product > 0 else progress.pairs

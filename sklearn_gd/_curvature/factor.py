@@ -68,6 +68,8 @@ class Factor:
             part = blas.dtrsv(upper, blas.dtrsv(upper, part[0], trans=1))
         else:
             part = lapack.dpotrs(upper, part.T)[0].T
+        if isinstance(self._strong, slice):
+            return part.reshape(rows.shape) * self._scale
         solution = np.zeros(rows.shape)
         solution[:, self._strong] = part
         solution *= self._scale

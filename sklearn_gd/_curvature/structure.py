@@ -58,9 +58,10 @@ class Curvature:
         """A block with its ridge."""
         matrix = self.measured.blocks[index].copy()
         ridge = self.ridge[self.places]
-        diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
-        diagonal += ridge if len(ridge) == len(matrix) else np.resize(ridge, len(matrix))
-        diagonal *= 1 + damping
+        diagonal = matrix.reshape(-1)[:: len(matrix) + 1].reshape(-1, len(ridge))
+        diagonal += ridge
+        if damping:
+            diagonal *= 1 + damping
         if self.support is not True:
             own = diagonal.copy()
             matrix *= np.multiply.outer(self.support, self.support)
@@ -135,7 +136,7 @@ class Curvature:
             return -self.solve(gradient)
         matrix, own = self._damped, self.places
         slopes, moved = gradient[:, own].flatten(), x[:, own].flatten()
-        l1, signed = (np.resize(part[own], len(moved)) for part in (penalty.l1, penalty.signed))
+        l1, signed = (np.tile(part[own], len(x)) for part in (penalty.l1, penalty.signed))
         spare = np.empty(solver_scratch(len(moved)))
         for _ in range(min(MAX_ROUNDS, 2 + _STEP_WORK // len(moved) ** 3)):
             if sparse_round()(matrix, slopes, moved, l1, signed, spare):

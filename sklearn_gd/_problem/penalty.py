@@ -14,6 +14,8 @@ class Penalty(NamedTuple):
     l1: Array
     l2: Array
     signed: Array
+    # The steepest rise that holds a weight at zero: l1, or infinity where it is signed.
+    upper: Array
     # Whether some weights may come to rest at exactly zero.
     constrained: bool
 
@@ -27,12 +29,22 @@ class Penalty(NamedTuple):
             l2[:-1] = settings.l2 * scale**2
         if settings.positive:
             signed[:-1] = 1.0
-        return cls(l1, l2, signed, settings.constrained)
+        return cls(
+            l1,
+            l2,
+            signed,
+            np.where(signed, np.inf, l1) if settings.positive else l1,
+            settings.constrained,
+        )
 
     @property
     def free(self) -> Array:
         """Which weights have no penalty."""
         return self.l1 + self.l2 == 0
+
+    def of_columns(self, columns: Array) -> "Penalty":
+        l1, l2, signed, upper = (part[columns] for part in self[:4])
+        return Penalty(l1, l2, signed, upper, self.constrained)
 
     def values(self, x: Array) -> Array:
         """The penalty of each output."""
@@ -47,7 +59,7 @@ class Penalty(NamedTuple):
 
     def excess(self, gradient: Array) -> Array:
         """The part of a gradient that the L1 term and the bounds cannot hold at zero."""
-        return gradient - np.clip(gradient, -self.l1, np.where(self.signed, np.inf, self.l1))
+        return gradient - np.minimum(np.maximum(gradient, -self.l1), self.upper)
 
     def decrease(self, gradient: Array, x: Array, curvature: Array) -> Array:
         """The most that each weight can gain, if the loss has this gradient and curvature."""
