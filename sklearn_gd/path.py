@@ -204,6 +204,8 @@ class RegularizationPathDisplay:
         ax.set(xscale="log", xlabel="alpha", ylabel="Weight")
         ax.xaxis.set_inverted(True)
         if named:
-            ax.legend(handles=[self.lines_[column] for column in named], fontsize="small")
+            lines = [self.lines_[column] for column in named]
+            # The weights fan out to the right, which leaves this corner free.
+            ax.legend(handles=lines, fontsize="small", loc="lower left", ncols=2)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -9,7 +9,8 @@ from sklearn.model_selection import train_test_split
 
 # By half, then by task. A source is None for a table of `real_data`, a loader of scikit-learn's,
 # or the package, item, target and dropped columns of an Rdatasets table.
-# The choice of alpha was developed on the first half. The second was chosen once it was fixed.
+# The choice of alpha was developed on the first half. The second was chosen once it was fixed,
+# and has had one say in it: the rule for outliers follows from "speech".
 TABLES = {
     "first half": {
         "classification": {

@@ -149,7 +149,8 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             Targets or labels.
         sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights. Only their ratios matter.
+            Non-negative weights. At a numeric `alpha`, only their ratios matter. To
+            "auto", a weight of 2 is a repeated row.
         coef_init : array-like shaped like `coef_`, default=None
             Where to start the weights.
         intercept_init : array-like shaped like `intercept_`, default=None

@@ -91,8 +91,10 @@ class GDLinearClassifier(ClassifierMixin, BaseGD):
         "squared_error", "hinge", "squared_hinge", "modified_huber" and "perceptron".
         "perceptron" always runs the classic update.
     {steps}
-    alpha : float, default=1e-4
+    alpha : float or "auto", default="auto"
         The strength of the penalty: ``1 / (C * n_samples)`` for LogisticRegression's C.
+        "auto" chooses it for new rows, along with `penalty_scale` unless that is given.
+        In the classic mode, "auto" is 1e-4.
     class_weight : dict or "balanced", default=None
         A factor on the weight of each class's rows. On a stream, "balanced" uses the
         counts so far.

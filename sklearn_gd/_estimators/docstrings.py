@@ -54,7 +54,7 @@ fit_intercept : bool, default=True
 max_iter : int, default=1000
     The most epochs, or full-batch steps.
 tol : float or None, default=1e-6
-    Relative to the objective. The automatic mode stops when its estimated gap to
+    Relative to the objective. The automatic mode stops when its gap to
     the optimum is below `tol` (100 `tol` for a loss with a kink). The classic mode
     stops after `n_iter_no_change` iterations that improve by less. None turns it off.
 atol : float, default=0.0
@@ -81,12 +81,24 @@ random_state : int or RandomState, default=None
     Seeds the shuffle, the samples and the validation split.
 """,
     "attributes": """
+alpha_ : float
+    The strength of the penalty in force: `alpha`, or what "auto" chose.
+penalty_scale_ : ndarray of shape (n_features,) or None
+    The `penalty_scale` in force. None stands for ones.
 n_iter_ : int
     The iterations of `fit`, plus one for each later call to `partial_fit`.
 converged_ : bool
-    Whether `fit` met a stopping rule other than `max_iter`. False on a stream.
+    Whether `fit` met `tol`, `atol` or early stopping. False on a stream.
+gap_ : float
+    The objective over its minimum, less 1: an upper bound if `stop_reason_` is
+    "proved", and otherwise an estimate. NaN on a stream, or where it is unknown.
+stop_reason_ : str or None
+    Why `fit` stopped: "proved" or "estimated" for a gap within `tol`; "stalled",
+    which is how `tol` ends a classic fit; "max_iter", "atol", "early_stopping" or
+    "callback". None on a stream.
 optimizer_ : str
-    What ran: a classic rule, or "lbfgs" or "online-newton" in the automatic mode.
+    What ran: a classic rule; "lbfgs", "proximal-newton", "owl-qn", "interior-point"
+    or "dual-ascent" in an automatic fit; or "online-newton" on a stream.
 loss_curve_ : ndarray
     The objective after each iteration. After `partial_fit`, the mean loss of each
     chunk before it was learned, merged so that there are at most 512 points.

@@ -49,8 +49,10 @@ class GDLinearRegressor(RegressorMixin, BaseGD):
         "squared_epsilon_insensitive", "quantile", or "poisson" or "gamma", which
         have a log link.
     {steps}
-    alpha : float, default=0.0
-        The strength of the penalty. The default is ordinary least squares.
+    alpha : float or "auto", default=0.0
+        The strength of the penalty. The default is ordinary least squares. "auto"
+        chooses it for new rows, along with `penalty_scale` unless that is given. In the
+        classic mode, "auto" is 1e-4.
     epsilon : float, default=0.1
         The width of "huber" and of the insensitive losses, in the units of y.
     quantile : float, default=0.5
