@@ -241,7 +241,9 @@ class DescentPathDisplay:
         shape = len(objective.outputs.columns), objective.data.n_features + 1
         fitted = inputs.as_model(model.coef_, model.intercept_, shape, ("coef_", "intercept_"))
 
-        places, labels = zip(*(_locate(model, shape, own) for own in parameters), strict=True)
+        places, labels = zip(
+            *(_locate(model, shape, parameter) for parameter in parameters), strict=True
+        )
         if len(set(places)) != 2:
             raise ValueError(f"parameters must name two different parameters. Got {parameters!r}.")
         coefs = model.coef_path_.reshape(-1, shape[0], shape[1] - 1)

@@ -184,7 +184,9 @@ def _held_still(learners: dict[str, Any]) -> list[Any]:
     model = list(learners.values())[-1]
     # The model may be wrapped, as in MultiOutputRegressor.
     inner = [model, *vars(model).values()]
-    if not any(isinstance(own, BaseGD) and own._settings(True).automatic for own in inner):
+    if not any(
+        isinstance(candidate, BaseGD) and candidate._settings(True).automatic for candidate in inner
+    ):
         return []
     for name, step in earlier:
         if not isinstance(step, _SCALERS) or getattr(step, "clip", False):

@@ -87,14 +87,16 @@ def prospect(
         heavy = np.union1d(heavy, planner.heaviest(HEAVIEST))
     choices = [required, heavy][: 1 + (len(heavy) > len(required) and planner.allows(len(heavy)))]
     cheap = plan.cost <= 2 * planner.step_cost and planner.step_cost > 2 * planner.pass_cost
-    for own in choices[-1:] if cheap or problem.resolve else choices:
-        headroom = (_HOPEFUL * allowed - slack) / (2 * decrease + 1e-300) if len(own) else math.inf
-        block = _plan(planner, own, headroom)
-        if block and len(own) == len(planner.everything):
+    for choice in choices[-1:] if cheap or problem.resolve else choices:
+        headroom = (
+            (_HOPEFUL * allowed - slack) / (2 * decrease + 1e-300) if len(choice) else math.inf
+        )
+        block = _plan(planner, choice, headroom)
+        if block and len(choice) == len(planner.everything):
             return block, 1.0
         if block:
-            added = 2 * decrease * (block.stride if len(own) else 1)
-            shortfall = min(shortfall, _expected(planner, point, own, slack + added))
+            added = 2 * decrease * (block.stride if len(choice) else 1)
+            shortfall = min(shortfall, _expected(planner, point, choice, slack + added))
             if shortfall <= 1:
                 return block, shortfall
     return None, shortfall if shortfall < math.inf else 1 / _RATE

@@ -155,7 +155,7 @@ def certify(problem: Problem, point: Point, dual: Dual) -> Certificate:
         floor = VANISHED * tolerance * problem.baseline_loss
         exact = design.settings.loss.quadratic and whole
         vanished = objectives <= floor * (_VANISHED_EXACTLY if exact else 1)
-        allowed, highest = (np.maximum(own, vanished * floor) for own in (allowed, highest))
+        allowed, highest = (np.maximum(limit, vanished * floor) for limit in (allowed, highest))
     shortfall, scale = _worst(gap / allowed), np.maximum(objectives, allowed / tolerance)
     return Certificate(_relative(gap, scale), shortfall, False, shortfall <= 1, lowest, highest)
 

@@ -65,8 +65,8 @@ def orthant_wise(
     kept = []
     for step, change, product in pairs:
         step, change = step[free], change[free]
-        if (own := ddot(step, change)) > _KEPT_SHARE * product:
-            kept.append(Pair(step, change, own))
+        if (restricted := ddot(step, change)) > _KEPT_SHARE * product:
+            kept.append(Pair(step, change, restricted))
     direction = quasi_newton(slope[free], kept, solve_free)
     # A weight may leave zero only in the direction in which J falls.
     direction[(x[free] == 0) & (direction * slope[free] >= 0)] = 0.0

@@ -84,7 +84,7 @@ def step(problem: Problem, state: State) -> Iterate | None:
     bound = imbalance * model[0, -1] - rows.shares @ state.duals[:, dual.CONJUGATE]
     bound -= 0.5 * l2 * np.vdot(model[0, :-1], model[0, :-1])
     model[0, -1] -= bias / l2 * imbalance
-    best = min(state.best, point, key=lambda own: own.objective)
+    best = min(state.best, point, key=lambda candidate: candidate.objective)
     gap, allowed = abs(best.objective - bound) + bias / l2 * imbalance**2, target(problem, best)
     certificate = guess(best, gap, allowed)
     if gap <= allowed:
@@ -111,7 +111,9 @@ def _visit(problem: Problem, state: State, order: Array) -> Array:
     changing = state.seed, state.setup.bias, state.duals, state.model
     length = max(_CALL_ENTRIES * block.n_rows // (block.size + 1), 1)
     pieces = [order[first : first + length] for first in range(0, len(order), length)]
-    return np.concatenate([own[: sweep(*fixed, own, *changing, np.zeros(12))] for own in pieces])
+    return np.concatenate(
+        [piece[: sweep(*fixed, piece, *changing, np.zeros(12))] for piece in pieces]
+    )
 
 
 def _balanced(rows: Rows, slopes: Array, imbalance: float) -> Array:

@@ -108,7 +108,10 @@ def _loss(solution: Solution) -> float:
 
 def _latest(solution: Solution) -> list[Array | None]:
     curvatures = (iterate.curvature for iterate in solution.iterates)
-    return [own.measured.blocks if own and own.whole else None for own in curvatures]
+    return [
+        curvature.measured.blocks if curvature and curvature.whole else None
+        for curvature in curvatures
+    ]
 
 
 def _measured(solution: Solution, afresh: bool) -> _Measured:

@@ -168,7 +168,7 @@ def step(problem: Problem, state: State) -> Iterate | None:
     newton, before = _Newton(problem, state), state
     state, length = _advanced(problem, state, newton)
     point = problem.evaluate(_with_zeros(problem, before, state))
-    best = min(state.best, point, key=lambda own: own.objective)
+    best = min(state.best, point, key=lambda candidate: candidate.objective)
     gap, allowed = _complementarity(state), target(problem, best)
     certificate = guess(best, gap, allowed)
     resolve = newton.curvature.factors[0].has_resolved
@@ -241,9 +241,11 @@ def _with_zeros(problem: Problem, before: State, state: State) -> Array:
 
     Whichever of the two shrinks faster tells which it will be (Tapia's indicators).
     """
-    terms, x, own = state.terms, state.x.copy(), slice(state.terms.sign.size, None)
-    size = state.price[:, own].sum(axis=0) / before.price[:, own].sum(axis=0)
-    resting = size < state.room[:, own].min(axis=0) / before.room[:, own].min(axis=0)
+    terms, x, weight_terms = state.terms, state.x.copy(), slice(state.terms.sign.size, None)
+    size = state.price[:, weight_terms].sum(axis=0) / before.price[:, weight_terms].sum(axis=0)
+    resting = size < state.room[:, weight_terms].min(axis=0) / before.room[:, weight_terms].min(
+        axis=0
+    )
     x[0, terms.held[resting]] = 0.0
     return np.where((x < 0) & (problem.penalty.signed > 0), 0.0, x)
 

@@ -35,7 +35,7 @@ def largest_alpha(problems: list[Problem], ceiling: float = np.inf) -> float:
     if not ratio:
         stiffness = np.median([problem.stiffness for problem in problems])
         return float(stiffness * (spread**2).sum())
-    gradient = np.concatenate([own.evaluate(own.baseline).sums.gradient for own in problems])
+    gradient = np.concatenate([part.evaluate(part.baseline).sums.gradient for part in problems])
     steepest = (np.abs(gradient[:, held]) / deviation * spread).max()
     return float(steepest / max(ratio, _LEAST_L1_RATIO)) or 1.0
 

@@ -299,9 +299,11 @@ def _certified(state: State, decrease: float, allowed: float) -> State:
         return state._replace(certificate=state.certificate._replace(shortfall=2 * expected))
     if isinstance(block, Curvature) and decrease <= _NOTHING_LEFT * point.value:
         # Exact steps have left the slopes in balance.
-        own = certify(stage, point, Dual(stage.slack(point), point.sums.gradient, block.places))
-        if own.converged:
-            return state._replace(certificate=own)
+        unbalanced = certify(
+            stage, point, Dual(stage.slack(point), point.sums.gradient, block.places)
+        )
+        if unbalanced.converged:
+            return state._replace(certificate=unbalanced)
     hessian = Hessian.within_limits(stage, point)
     if isinstance(block, Plan):
         block = hessian.curvature(block, stage.penalty.l2)

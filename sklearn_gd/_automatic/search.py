@@ -83,7 +83,7 @@ def _exact_step(problem: Problem, here: Point, direction: Array, first: float) -
     """
     direction = first * direction
     trial = problem.evaluate(here.x + direction)
-    predicted, left = (float(np.vdot(own.gradient, direction)) for own in (here, trial))
+    predicted, left = (float(np.vdot(end.gradient, direction)) for end in (here, trial))
     if not (predicted < 0 and left > predicted):
         return None
     length = predicted / (predicted - left)

@@ -105,7 +105,10 @@ def _in_lockstep(problems: list[Problem], runs: list[Iterator[Iterate]]) -> Iter
                     break
         if not stepped:
             break
-        shortest, rows = min(own.step_size for own in stepped), min(own.rows for own in stepped)
+        shortest, rows = (
+            min(mover.step_size for mover in stepped),
+            min(mover.rows for mover in stepped),
+        )
         yield Solution(problems, iterates, shortest, rows)
     yield Solution(problems, iterates)
 
@@ -115,7 +118,10 @@ def rounds(problems: list[Problem], start: Array | None) -> Iterator[Solution]:
 
     `start` is in centred coordinates; None leaves it to the methods.
     """
-    runs = [_descend(own, None if start is None else start[own.outputs], None) for own in problems]
+    runs = [
+        _descend(problem, None if start is None else start[problem.outputs], None)
+        for problem in problems
+    ]
     return _in_lockstep(problems, runs)
 
 
@@ -123,4 +129,4 @@ def resumed(solution: Solution, penalty: Penalty) -> Iterator[Solution]:
     """The `rounds` under another penalty, from where a solution stands."""
     problems = [problem._replace(penalty=penalty) for problem in solution.problems]
     pairs = zip(problems, solution.iterates, strict=True)
-    return _in_lockstep(problems, [_descend(own, last.point.x, last) for own, last in pairs])
+    return _in_lockstep(problems, [_descend(part, last.point.x, last) for part, last in pairs])

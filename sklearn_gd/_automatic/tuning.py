@@ -38,8 +38,8 @@ def tuned(
         narrow = reduction.objective
     if not _has_evidence(narrow):
         alpha, nearby = best_alpha(narrow, seed, settings.penalty_scale is None)
-        own = narrow.settings.with_penalty(alpha, narrow.settings.penalty_scale)
-        problems = prepared(narrow.with_settings(own), seed)
+        picked = narrow.settings.with_penalty(alpha, narrow.settings.penalty_scale)
+        problems = prepared(narrow.with_settings(picked), seed)
         x = reduction.start(problems[0], start)
         # Early stopping needs the whole way there, to find a point on it.
         if x is None and nearby is not None and not settings.early_stopping:
@@ -49,8 +49,8 @@ def tuned(
 
     def for_all_columns(chosen: Settings) -> Settings:
         assert chosen.penalty_scale is not None
-        own = reduction.for_all_columns(chosen.penalty_scale) if by_column else scale
-        return settings.with_penalty(chosen.alpha, own)
+        picked = reduction.for_all_columns(chosen.penalty_scale) if by_column else scale
+        return settings.with_penalty(chosen.alpha, picked)
 
     problems = prepared(narrow, seed)
     found = evidence.rounds_under_evidence(problems, reduction.start(problems[0], start), by_column)

@@ -143,14 +143,14 @@ class Hessian(NamedTuple):
             diagonal = blocks[:, 0] * design.variance
         else:
             blocks, border, diagonal = self._sum(plan, damped)
-        own = blocks.reshape(len(blocks), -1)[:, :: blocks.shape[1] + 1]
-        mass = own[:, size - 1 :: size].reshape(-1, 1) + _FLOOR * self.problem.stiffness
-        expected = (mass * design.variance[places]).reshape(own.shape)
+        diagonals = blocks.reshape(len(blocks), -1)[:, :: blocks.shape[1] + 1]
+        mass = diagonals[:, size - 1 :: size].reshape(-1, 1) + _FLOOR * self.problem.stiffness
+        expected = (mass * design.variance[places]).reshape(diagonals.shape)
         if damped and plan.stride > self.problem.every:
-            np.copyto(own, expected, where=own < _MISSED * expected)
+            np.copyto(diagonals, expected, where=diagonals < _MISSED * expected)
         if plan.coupled:
             self._stiffen_common_shift(blocks[0], size)
-        own += _FLOOR * expected
+        diagonals += _FLOOR * expected
         if not design.all_live:
             dead = np.flatnonzero(expected[0] == 0)
             blocks[:, dead] = blocks[:, :, dead] = 0.0

@@ -112,8 +112,10 @@ class Planner:
         row = dense_row_cost(size) + bordered * size * entries
         scattered = False
         if not (design.data.dense or coupled):
-            own = entries if size == design.width else size > 1 and design.density[heavy].sum()
-            sparse = sparse_row_cost(own, bordered * (entries - own))
+            heavy_entries = (
+                entries if size == design.width else size > 1 and design.density[heavy].sum()
+            )
+            sparse = sparse_row_cost(heavy_entries, bordered * (entries - heavy_entries))
             scattered = size < design.width or sparse < row
             row = sparse if scattered else row
         matrices = group * (group - 1) / 2 if coupled else group
@@ -149,7 +151,7 @@ class Planner:
         stride = min(max(self.sparsest_stride(len(heavy)) // _SPARE_ROWS, 1), thinning)
         rate = stride / thinning if stride * _MIN_STRIDE <= thinning else 1.0
         return min(
-            exact, self.plan(heavy, every * stride, True, rate=rate), key=lambda own: own.cost
+            exact, self.plan(heavy, every * stride, True, rate=rate), key=lambda option: option.cost
         )
 
     def class_blocks(self) -> Plan:

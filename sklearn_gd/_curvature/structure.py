@@ -63,9 +63,9 @@ class Curvature:
         if damping:
             diagonal *= 1 + damping
         if self.support is not True:
-            own = diagonal.copy()
+            entries = diagonal.copy()
             matrix *= np.multiply.outer(self.support, self.support)
-            diagonal[:] = own
+            diagonal[:] = entries
         return matrix
 
     @functools.cached_property
@@ -134,15 +134,15 @@ class Curvature:
         """
         if not penalty.constrained:
             return -self.solve(gradient)
-        matrix, own = self._damped, self.places
-        slopes, moved = gradient[:, own].flatten(), x[:, own].flatten()
-        l1, signed = (np.tile(part[own], len(x)) for part in (penalty.l1, penalty.signed))
+        matrix, places = self._damped, self.places
+        slopes, moved = gradient[:, places].flatten(), x[:, places].flatten()
+        l1, signed = (np.tile(part[places], len(x)) for part in (penalty.l1, penalty.signed))
         spare = np.empty(solver_scratch(len(moved)))
         for _ in range(min(MAX_ROUNDS, 2 + _STEP_WORK // len(moved) ** 3)):
             if sparse_round()(matrix, slopes, moved, l1, signed, spare):
                 break
         step = np.zeros(x.shape)
-        step[:, own] = moved.reshape(len(x), -1) - x[:, own]
+        step[:, places] = moved.reshape(len(x), -1) - x[:, places]
         return step
 
     @functools.cached_property

@@ -45,8 +45,8 @@ class RoomyProbe(tasks.Probe):
         self, block: Block, tiles: range, copies: int = 1
     ) -> Iterator[tuple[range, Array, Array]]:
         for piece, slopes, curvatures in super().row_terms(block, tiles, copies):
-            _, own, _, (lower, upper) = _ramps(block, piece, self, slopes)
-            room = np.minimum(own - lower, upper - own)
+            _, row_slopes, _, (lower, upper) = _ramps(block, piece, self, slopes)
+            room = np.minimum(row_slopes - lower, upper - row_slopes)
             yield piece, slopes, curvatures * np.clip(room / self.room, 0.0, 1.0)
 
 
@@ -64,10 +64,10 @@ def _ramps(block: Block, tiles: range, probe: RoomyProbe, slopes: Array) -> tupl
 def _probabilities(block: Block, rows: Array, slopes: Array) -> tuple[Array, Array]:
     """From a softmax's weighted slopes, each class's probability, and the rows' weights."""
     weights = block.weights_of(rows)
-    own = block.y[rows, 0] == np.arange(len(slopes))[:, None]
+    labelled = block.y[rows, 0] == np.arange(len(slopes))[:, None]
     if len(block.weights):
         slopes = slopes / np.where(weights > 0, weights, 1.0)
-    return slopes + own, weights
+    return slopes + labelled, weights
 
 
 def _picked(curvature: Array, lengths: Array | None, rate: float) -> tuple[Array | slice, Any]:
@@ -97,9 +97,9 @@ def coupled_matrix(sums: Array, k: int) -> Array:
     diag(p) - p p' is the sum over pairs (a, b) of p[a] p[b] (e[a] - e[b]) (e[a] - e[b])'.
     """
     width, blocks = sums.shape[1], sums.take(_pair_positions(k), 0)
-    own = blocks.reshape(k * k, width, width)[:: k + 1]
-    own.fill(0.0)
-    own -= np.add.reduce(blocks, 1)
+    diagonal_blocks = blocks.reshape(k * k, width, width)[:: k + 1]
+    diagonal_blocks.fill(0.0)
+    diagonal_blocks -= np.add.reduce(blocks, 1)
     return np.negative(blocks.swapaxes(1, 2), order="C").reshape(1, k * width, k * width)
 
 

@@ -66,7 +66,7 @@ class Dataset(Protocol):
     def gathered(self) -> Block:
         """All the rows, dense, in this process."""
         (blocks,) = self.total(_whole_block, effort=0)
-        X, y, weights = zip(*((own.dense(), own.y, own.weights) for own in blocks), strict=True)
+        X, y, weights = zip(*((part.dense(), part.y, part.weights) for part in blocks), strict=True)
         rows = X[0] if len(X) == 1 else np.concatenate(X)
         return Block(rows, np.concatenate(y), np.concatenate(weights), blocks[0].labelled)
 

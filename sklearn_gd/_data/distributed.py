@@ -42,8 +42,8 @@ class _Parcel:
         self.contents = contents
 
 
-def _unpack(function: Callable[..., Any], parcel: _Parcel, *own: Any) -> Any:
-    return function(*own, *parcel.contents)
+def _unpack(function: Callable[..., Any], parcel: _Parcel, *leading: Any) -> Any:
+    return function(*leading, *parcel.contents)
 
 
 def _survey(
@@ -76,11 +76,11 @@ class DaskSource:
             self.partitions = recut(*self.given)
             found = self._survey_all(function)
         self.partitions = [
-            parts for parts, own in zip(self.partitions, found, strict=True) if own[0]
+            parts for parts, report in zip(self.partitions, found, strict=True) if report[0]
         ]
         if not self.partitions:
             raise ValueError("Found X with 0 rows, while a minimum of 1 is required.")
-        rows, widths, sizes, results = zip(*(own for own in found if own[0]), strict=True)
+        rows, widths, sizes, results = zip(*(report for report in found if report[0]), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(
                 f"The partitions of X differ in their numbers of columns: {sorted(set(widths))}."
@@ -100,8 +100,8 @@ def _total(
 ) -> tuple[Any, ...]:
     (check, encode), (task, arguments, options) = readers, job
     block = encode(*check(*members, 0))
-    for function, own in transforms:
-        block = function(block, position, *own)
+    for function, bound in transforms:
+        block = function(block, position, *bound)
     with np.errstate(all="ignore"):
         return InMemory(block, n_jobs=1).total(task, *arguments, **options)
 

@@ -59,18 +59,18 @@ def add_products(out: Array, vectors: Extended, factors: Array, paired: bool = F
     length = len(vectors.rows) + 1 if narrow and vectors.columns is None else _BATCH
     for start in range(0, len(vectors.rows), length):
         part = vectors.part(slice(start, start + length))
-        own = np.ascontiguousarray(factors[:, start : start + length])
+        piece_factors = np.ascontiguousarray(factors[:, start : start + length])
         if narrow:
             block, rows, centre, extra, _ = part.narrowed()
             work = aligned_zeros(2 * products.TILE, whole_vectors(width))
             products.sum_products(block.layout)(
-                block.rows, rows, centre[None], extra, own, paired, work, out
+                block.rows, rows, centre[None], extra, piece_factors, paired, work, out
             )
             continue
         A = part.dense()
         for m, matrix in enumerate(out):
-            plain = not own.size or (own[m] == 1).all()
-            roots = 1.0 if plain else np.sqrt(own[m, :, None])
+            plain = not piece_factors.size or (piece_factors[m] == 1).all()
+            roots = 1.0 if plain else np.sqrt(piece_factors[m, :, None])
             scaled = A if plain and out.dtype == A.dtype else np.multiply(A, roots, dtype=out.dtype)
             matrix += scaled.T @ scaled
 

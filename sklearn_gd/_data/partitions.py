@@ -96,8 +96,14 @@ def _members(*given: Any) -> list[Any]:
 
 
 def _zipped(members: list[Any], count_rows: bool) -> list[Partition]:
-    lazy = {name: own for name, own in zip(_NAMES, members, strict=True) if is_dask(own)}
-    frames = {name: own for name, own in lazy.items() if _is_beside(lazy["X"], own)}
+    lazy = {
+        name: collection
+        for name, collection in zip(_NAMES, members, strict=True)
+        if is_dask(collection)
+    }
+    frames = {
+        name: collection for name, collection in lazy.items() if _is_beside(lazy["X"], collection)
+    }
     joint = _together(_as_tuple, *frames.values()) if frames else []
     parts, lengths = {}, {}
     for name, member in lazy.items():
@@ -110,16 +116,18 @@ def _zipped(members: list[Any], count_rows: bool) -> list[Partition]:
     if math.isnan(sum(map(sum, lengths.values()))):
         if count_rows or len(set(map(len, parts.values()))) > 1:
             count = dask.delayed(_n_rows)
-            (lengths,) = dask.compute({name: list(map(count, own)) for name, own in parts.items()})
+            (lengths,) = dask.compute(
+                {name: list(map(count, collection)) for name, collection in parts.items()}
+            )
         else:
             lengths = {}
-    for name, own in lengths.items():
-        if sum(own) != sum(lengths["X"]):
+    for name, collection in lengths.items():
+        if sum(collection) != sum(lengths["X"]):
             raise ValueError(
-                f"X and {name} do not line up: they have {sum(lengths['X'])} and {sum(own)} rows."
+                f"X and {name} do not line up: they have {sum(lengths['X'])} and {sum(collection)} rows."
             )
-        if own != lengths["X"]:
-            parts[name] = _cut(parts[name], own, lengths["X"])
+        if collection != lengths["X"]:
+            parts[name] = _cut(parts[name], collection, lengths["X"])
     columns = [
         parts.get(name, [member] * len(parts["X"]))
         for name, member in zip(_NAMES, members, strict=True)
@@ -180,9 +188,9 @@ def _shuffles(parts: list[Any]) -> set[str]:
 
 
 def _refuse_separate_shuffles(parts: dict[str, list[Any]]) -> None:
-    shuffles = {name: _shuffles(own) for name, own in parts.items()}
-    for name, own in shuffles.items():
-        if own - shuffles["X"] and shuffles["X"] - own:
+    shuffles = {name: _shuffles(member) for name, member in parts.items()}
+    for name, member in shuffles.items():
+        if member - shuffles["X"] and shuffles["X"] - member:
             raise _different_orders(name)
 
 

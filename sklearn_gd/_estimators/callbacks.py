@@ -21,15 +21,15 @@ class Hooks(NamedTuple):
 
     @classmethod
     def of(
-        cls, estimator: Any, X: Any, y: Any, own: dict[str, Any], others: dict[str, Any]
+        cls, estimator: Any, X: Any, y: Any, fit_arguments: dict[str, Any], others: dict[str, Any]
     ) -> "Hooks":
         """`own` is the metadata that `fit` names, and `others` is for callbacks alone."""
-        own = {name: value for name, value in own.items() if value is not None}
+        fit_arguments = {name: value for name, value in fit_arguments.items() if value is not None}
         # An estimator routes to its callbacks from scikit-learn 1.10 on.
         if get_config()["enable_metadata_routing"] and isinstance(
             estimator.get_metadata_routing(), MetadataRouter
         ):
-            routed = process_routing(estimator, "fit", **own, **others).callback
+            routed = process_routing(estimator, "fit", **fit_arguments, **others).callback
             begin, end = routed.on_fit_task_begin, routed.on_fit_task_end
         elif others:
             raise TypeError(
@@ -38,7 +38,11 @@ class Hooks(NamedTuple):
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
         else:
-            begin = end = {"sample_weight": own["sample_weight"]} if "sample_weight" in own else {}
+            begin = end = (
+                {"sample_weight": fit_arguments["sample_weight"]}
+                if "sample_weight" in fit_arguments
+                else {}
+            )
         given = {"estimator": estimator, "X": X, "y": y}
         return cls({**given, "metadata": begin or None}, {**given, "metadata": end or None})
 

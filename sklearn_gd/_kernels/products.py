@@ -90,9 +90,9 @@ def sum_products() -> Function:
             share = 2 / (strips * (strips + 1))
             for m in range(len(out)):
                 for r in range(n if factors.size else 0):
-                    own = factors[unsigned(first), unsigned(top + r)]
+                    row_factor = factors[unsigned(first), unsigned(top + r)]
                     other = factors[unsigned(second), unsigned(top + r)]
-                    factor = splat(own * (other if paired else 1.0))
+                    factor = splat(row_factor * (other if paired else 1.0))
                     for j in range(0, width, LANES):
                         store(
                             scaled, r, j, LANES, fma(factor, load(plain, r, j, LANES), splat(0.0))
@@ -155,14 +155,14 @@ def scatter_products() -> Function:
                     values[unsigned(count)], places[unsigned(count)] = x, slots[j]
                     count += 1
             for a in range(count):
-                own, weighted = unsigned(places[a]), factor * values[a]
+                slot, weighted = unsigned(places[a]), factor * values[a]
                 for b in range(a + 1):
-                    out[own, unsigned(places[b])] += weighted * values[b]
+                    out[slot, unsigned(places[b])] += weighted * values[b]
             for p in range(start, stop if n_slots > n_heavy else start):
                 j, x = entry(X, rows[r], p)
                 if n_heavy <= slots[j] < n_slots:
-                    own, weighted = unsigned(slots[j]), factor * x
+                    slot, weighted = unsigned(slots[j]), factor * x
                     for b in range(count):
-                        out[own, unsigned(places[b])] += weighted * values[b]
+                        out[slot, unsigned(places[b])] += weighted * values[b]
 
     return run

@@ -86,8 +86,8 @@ def _drop(factor: Array, q: int, rotations: Array) -> None:
     for a in range(q + 1, len(factor)):
         carried, factor[a, q] = factor[a, q], 0.0
         for b in range(unsigned(q + 1), unsigned(a)):
-            cosine, sine, own = rotations[0, b], rotations[1, b], factor[a, b]
-            factor[a, b], carried = cosine * own + sine * carried, cosine * carried - sine * own
+            cosine, sine, entry = rotations[0, b], rotations[1, b], factor[a, b]
+            factor[a, b], carried = cosine * entry + sine * carried, cosine * carried - sine * entry
         length = math.sqrt(factor[a, a] ** 2 + carried**2)
         rotations[0, a], rotations[1, a] = factor[a, a] / length, carried / length
         factor[a, a] = length

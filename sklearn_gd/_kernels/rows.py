@@ -290,10 +290,10 @@ def _sparse_sums(
         if lane.size:
             _prefetch_lanes(X, start, stop, out)
         for c in range(0, lane.size, LANES):
-            own = load(lane, 0, c, k - c)
+            so_far = load(lane, 0, c, k - c)
             for p in range(start, stop):
                 j, x = entry(X, top + r, p)
-                sums = fma(splat(x * x if square else x), own, load(out, j, c, k - c))
+                sums = fma(splat(x * x if square else x), so_far, load(out, j, c, k - c))
                 store(out, j, c, k - c, sums)
 
 

@@ -152,13 +152,15 @@ def split_outputs(design: Design, penalty: Penalty) -> list[Problem]:
     elif loss.quadratic and not penalty.constrained:
         sizes = np.log(sums.loss + np.finfo(float).tiny)
         classes = (sizes.max() - sizes) // np.log(_SIMILAR)
-        members = [np.flatnonzero(classes == own) for own in np.unique(classes)]
+        members = [np.flatnonzero(classes == member) for member in np.unique(classes)]
     else:
         members = [slice(c, c + group) for c in range(len(columns))]
     problems = []
-    for own in members:
-        stiffness = _stiffness(sums.squared_slope[own][0], sums.loss[own][0])
-        problem = Problem(design, columns[own], penalty, baseline[own], sums.loss[own], stiffness)
+    for member in members:
+        stiffness = _stiffness(sums.squared_slope[member][0], sums.loss[member][0])
+        problem = Problem(
+            design, columns[member], penalty, baseline[member], sums.loss[member], stiffness
+        )
         robust = loss.bounded and loss.evaluate is residual_ramp
         problems.append(_without_outliers(problem) if robust else problem)
     return problems

@@ -47,9 +47,9 @@ class Ramps(NamedTuple):
 
     def slack(self, scores: Array, slopes: Array) -> Array:
         """How far each row's loss lies above the line that a slope gives."""
-        own = self.slopes(scores)
-        linear = (own - slopes) * (scores - self.knot - 0.5 * self.width * (own + slopes))
-        return linear - self.margin * (np.abs(own) - np.abs(slopes))
+        exact = self.slopes(scores)
+        linear = (exact - slopes) * (scores - self.knot - 0.5 * self.width * (exact + slopes))
+        return linear - self.margin * (np.abs(exact) - np.abs(slopes))
 
     def typical_loss(self, scores: Array, weights: Array) -> float:
         """The mean loss, with that of outliers cut down."""

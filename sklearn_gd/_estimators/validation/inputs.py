@@ -46,7 +46,7 @@ def _converted(X: Any, name: str, min_rows: int) -> Any:
             if X.dtype in _FLOATS:
                 return X
     elif type(X).__module__.startswith("polars.dataframe"):
-        X = _frame_values(pd.DataFrame({own.name: _from_polars(own) for own in X}), name)
+        X = _frame_values(pd.DataFrame({series.name: _from_polars(series) for series in X}), name)
     return check_array(
         X, accept_sparse="csr", dtype=list(_FLOATS), ensure_all_finite=False,
         ensure_min_samples=min_rows, input_name=name,
