@@ -121,13 +121,12 @@ def _zipped(members: list[Any], count_rows: bool) -> list[Partition]:
             )
         else:
             lengths = {}
-    for name, collection in lengths.items():
-        if sum(collection) != sum(lengths["X"]):
-            raise ValueError(
-                f"X and {name} do not line up: they have {sum(lengths['X'])} and {sum(collection)} rows."
-            )
-        if collection != lengths["X"]:
-            parts[name] = _cut(parts[name], collection, lengths["X"])
+    for name, counted in lengths.items():
+        if sum(counted) != sum(lengths["X"]):
+            rows = f"{sum(lengths['X'])} and {sum(counted)} rows"
+            raise ValueError(f"X and {name} do not line up: they have {rows}.")
+        if counted != lengths["X"]:
+            parts[name] = _cut(parts[name], counted, lengths["X"])
     columns = [
         parts.get(name, [member] * len(parts["X"]))
         for name, member in zip(_NAMES, members, strict=True)
