@@ -46,7 +46,7 @@ class Truth(NamedTuple):
 class Verdict(NamedTuple):
     seed: int
     description: str
-    # What went wrong, by kind. All but "warning" are violations.
+    # What went wrong, by kind. All but "warning" and "oracle beaten" are the fit's violations.
     findings: dict
     seconds: float
     held_out: bool

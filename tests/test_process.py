@@ -211,7 +211,9 @@ def test_ctrl_c_stops_an_endless_fit_and_changes_nothing():
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         X, y = base_data(C, n=50_000, d=50)
-        for params in {"eta": 0.01}, {"eta": 0.01, "solver": "batch", "n_jobs": 2}, {}:
+        # An automatic fit ends at the limit of rounding, so it must be a long one.
+        automatic = {"loss": "hinge", "penalty": "l1"}
+        for params in {"eta": 0.01}, {"eta": 0.01, "solver": "batch", "n_jobs": 2}, automatic:
             model = C(max_iter=2, tol=None, **params).fit(X, y).set_params(max_iter=10**9)
             before = pickle.dumps(model)
             threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
