@@ -1,5 +1,7 @@
 """Exact solves where the curvature is only a preconditioner."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._kernels.compiler import Array
@@ -17,17 +19,32 @@ def conjugate_gradients(
 
     Returns the solution, and the passes that it took.
     """
+
+    def multiply(direction: Array) -> Array:
+        return hessian.multiply(direction) + curvature.ridge * direction
+
+    return solve_by_products(multiply, curvature.solve, gradient, tolerance)
+
+
+def solve_by_products(
+    multiply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    gradient: Array,
+    tolerance: float,
+    max_steps: int = _MAX_STEPS,
+) -> tuple[Array, int]:
+    """Preconditioned conjugate gradients for any matrix; also returns the products taken."""
     solution, residual = np.zeros(gradient.shape), gradient.copy()
-    direction = curvature.solve(residual)
+    direction = precondition(residual)
     size = first = np.vdot(residual, direction)
     passes = 0
-    while size > tolerance**2 * first and passes < _MAX_STEPS:
-        product, passes = hessian.multiply(direction) + curvature.ridge * direction, passes + 1
+    while size > tolerance**2 * first and passes < max_steps:
+        product, passes = multiply(direction), passes + 1
         if not (bend := np.vdot(direction, product)) > 0:
             break
         solution += size / bend * direction
         residual -= size / bend * product
-        preconditioned = curvature.solve(residual)
+        preconditioned = precondition(residual)
         size, previous = np.vdot(residual, preconditioned), size
         direction = preconditioned + size / previous * direction
     return solution, passes
