@@ -1,6 +1,7 @@
 """Gradient-descent linear models for scikit-learn."""
 
 from ._estimators.classifier import GDLinearClassifier
+from ._estimators.merging import merge
 from ._estimators.regressor import GDLinearRegressor
 from ._problem.exceptions import DivergenceError
 from .display import DescentPathDisplay, LossCurveDisplay
@@ -16,5 +17,6 @@ __all__ = [
     "LossCurveDisplay",
     "RegularizationPathDisplay",
     "StreamingPipeline",
+    "merge",
     "regularization_path",
 ]

@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import Problem
 from scipy import sparse
 from support import C, R, base_data, flat, stream
 
 from sklearn_gd._estimators.state import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
+# The first format whose fixture has a case.
+SINCE = {"some columns": 2, "separable": 3, "newton": 3}
 
 
 def cases():
@@ -22,6 +25,7 @@ def cases():
     X, y = base_data(R, n=60)
     labels = np.array(["a", "b", "c"])[base_data(C, n=60, n_classes=3)[1]]
     wide = sparse.hstack([X, sparse.csr_array((60, 1100))], format="csr")
+    text = sparse.hstack([X, np.ones((60, 50)), sparse.csr_array((60, 2**14))], format="csr")
     lazy = {
         "optimizer": "adam",
         "batch_size": 7,
@@ -36,13 +40,16 @@ def cases():
         "diagonal": (R("quantile"), wide, y),
         "fit": (C(), X, labels),
         "some columns": (C(), wide, labels),
+        "separable": (C(), text, labels == "a"),
+        "newton": (R("huber"), X, y),
         "classic": (R(eta=0.01, learning_rate="invscaling", random_state=0), X, y),
         "optimizer": (C(**lazy), sparse.csr_array(X), labels),
     }
 
 
-def begun(name):
+def begun(name, params=()):
     model, X, y = cases()[name]
+    model.set_params(**dict(params))
     fitted = {"fit": 40, "some columns": 20}.get(name, 0)
     if fitted:
         model.fit(X[:fitted], y[:fitted])
@@ -80,11 +87,20 @@ def test_a_pickle_names_nothing_private(name):
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_saved_models_still_predict_and_learn(version):
     saved = pickle.loads((FIXTURES / f"format_{version}.pkl").read_bytes())
-    assert saved.keys() == cases().keys() - ({"some columns"} if version == 1 else set())
-    for model, X, y, predictions, updated in saved.values():
+    assert saved.keys() == {name for name in cases() if SINCE.get(name, 1) <= version}
+    for name, (model, X, y, predictions, *_) in saved.items():
         X = sparse.csr_array(X) if X.shape[1] > 3 else X
         assert_allclose(getattr(model, "predict_proba", model.predict)(X), predictions, rtol=1e-12)
-        assert_allclose(flat(model.partial_fit(X, y)), updated, rtol=1e-6, atol=1e-9)
+        if version < 3:
+            assert np.isnan(model.gap_) and model.alpha_ == model.alpha
+            assert model.stop_reason_ is None and model.penalty_scale_ is None
+        # It goes on as well as a model that today's code had begun.
+        _, X, y = cases()[name]
+        twin, problem = begun(name, model.get_params())[0], Problem(model, X, y)
+        for own in model, twin:
+            stream(own, X[40:], y[40:], 5)
+        ours, fresh = (problem.value(own.coef_, own.intercept_) for own in (model, twin))
+        assert ours <= 1.1 * fresh, name
 
 
 def test_a_later_format_is_refused():
@@ -98,8 +114,8 @@ if __name__ == "__main__":
     fixture = {}
     for name in cases():
         model, X, y = begun(name)
-        X, y = (X.toarray() if sparse.issparse(X) else X)[:4], y[:4]
+        X, y = (X[:1].toarray(), y[:1]) if sparse.issparse(X) else (X[:4], y[:4])
         predictions = getattr(model, "predict_proba", model.predict)(X)
-        fixture[name] = model, X, y, predictions, flat(begun(name)[0].partial_fit(X, y))
+        fixture[name] = model, X, y, predictions
     with (FIXTURES / f"format_{FORMAT}.pkl").open("xb") as file:
         pickle.dump(fixture, file, protocol=4)

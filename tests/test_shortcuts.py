@@ -201,7 +201,8 @@ def test_a_hashed_stream_remembers_only_the_columns_it_met(n_classes, params, fi
     assert_allclose(hashed.coef_[:, places], narrow.coef_, rtol=1e-6, atol=1e-9)
     assert_allclose(hashed.intercept_, narrow.intercept_, rtol=1e-6)
     assert np.count_nonzero(hashed.coef_) == np.count_nonzero(narrow.coef_) > 0
-    assert len(pickle.dumps(hashed)) < 1.1 * hashed.coef_.nbytes
+    sizes = [len(pickle.dumps(model.__getstate__()["_state"])) for model in models]
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 def test_a_failed_hashed_chunk_changes_nothing():

@@ -4,7 +4,7 @@ import argparse
 import warnings
 from pathlib import Path
 
-from . import cluster, fits, held_out, report, resources, streams, tuning, wide
+from . import cluster, fits, held_out, one_pass, report, resources, streams, tuning, wide
 
 JOBS = {
     job.__name__: job
@@ -33,6 +33,11 @@ JOBS = {
         streams.chunked,
         streams.predictions,
         streams.one_pass,
+        one_pass.shuffled_streams,
+        one_pass.ordered_streams,
+        one_pass.text_streams,
+        one_pass.progressive_streams,
+        one_pass.merged_shards,
         resources.start_up,
         resources.memory,
         resources.threads,

@@ -21,12 +21,12 @@ from .fits import synthetic
 from .measure import Figure, Row, bandwidth_floor, best_times, objective, optimum
 
 
-def _chunks(X, y, size):
+def chunks_of(X, y, size):
     rows = X.iloc if isinstance(X, pd.DataFrame) else X
     return [(rows[i : i + size], y[i : i + size]) for i in range(0, len(y), size)]
 
 
-def _stream(model, chunks):
+def streamed(model, chunks):
     first, *rest = chunks
     declared = {"classes": [0, 1]} if "SGDClassifier" in repr(model) else {}
     model.partial_fit(*first, **declared)
@@ -36,11 +36,11 @@ def _stream(model, chunks):
 
 
 def _times_per_chunk(models, chunks):
-    times = best_times(lambda model: _stream(clone(model), chunks), models)
+    times = best_times(lambda model: streamed(clone(model), chunks), models)
     return [seconds / len(chunks) for seconds in times]
 
 
-def _shuffled(X, y):
+def shuffled(X, y):
     order = np.random.default_rng(0).permutation(len(y))
     return X[order], y[order]
 
@@ -55,7 +55,7 @@ def one_row(quick):
     ]
     for form, rows, target in ("array", X, 20), ("DataFrame", frame, 4):
         for name, *models, targets in pairs:
-            chunks, peer = _chunks(rows, targets, 1), type(models[1]).__name__
+            chunks, peer = chunks_of(rows, targets, 1), type(models[1]).__name__
             times = _times_per_chunk(models, chunks)
             yield Row("One-row partial_fit", f"{name}, {form}", times[0], peer, times[1], target)
             if name.startswith("classic"):
@@ -72,8 +72,8 @@ def one_row(quick):
         for record, target in records:
             model.learn_one(record, target)
 
-    chunks = _chunks(X, y, 1)
-    learners = [lambda: _stream(GDLinearRegressor(), chunks), learn_with_river]
+    chunks = chunks_of(X, y, 1)
+    learners = [lambda: streamed(GDLinearRegressor(), chunks), learn_with_river]
     ours, theirs = (seconds / len(X) for seconds in best_times(operator.call, learners))
     yield Row("One-row partial_fit", "regressor, against dicts", ours, "river", theirs)
 
@@ -96,7 +96,7 @@ def chunked(quick):
     ]
     if not quick:
         texts, sentiment = real_data.imdb_texts()
-        hashed = _shuffled(HashingVectorizer(n_features=2**18).transform(texts), sentiment)
+        hashed = shuffled(HashingVectorizer(n_features=2**18).transform(texts), sentiment)
         cases.append(
             (
                 "2^18 hashed columns, IMDB",
@@ -106,9 +106,9 @@ def chunked(quick):
             )
         )
     for case, X, y, *models in cases:
-        chunks, best = _chunks(X, y, 1000), optimum(models[0], X, y)
+        chunks, best = chunks_of(X, y, 1000), optimum(models[0], X, y)
         times = _times_per_chunk(models, chunks)
-        gaps = [objective(models[0], _stream(clone(m), chunks), X, y) / best - 1 for m in models]
+        gaps = [objective(models[0], streamed(clone(m), chunks), X, y) / best - 1 for m in models]
         peer = "scaler + SGD" if isinstance(models[1], StreamingPipeline) else "SGDClassifier"
         yield Row("Stream, 1,000-row chunks", case, times[0], peer, times[1], 2, *gaps)
 
@@ -136,7 +136,7 @@ def predictions(quick):
             )
 
 
-def _vowpal_wabbit_loss(X, y, X_test, y_test):
+def vowpal_wabbit_loss(X, y, X_test, y_test):
     def line(row):
         return "| " + " ".join(f"{j}:{x:.6g}" for j, x in zip(row.indices, row.data, strict=True))
 
@@ -148,7 +148,7 @@ def _vowpal_wabbit_loss(X, y, X_test, y_test):
 
 def one_pass(quick):
     def gap(model, X, y, size):
-        _stream(model, _chunks(X, y, size))
+        streamed(model, chunks_of(X, y, size))
         return objective(model, model, X, y) / optimum(model, X, y) - 1
 
     job = "One pass, gap (chunks of 10; of 1,000)"
@@ -164,9 +164,11 @@ def one_pass(quick):
         )
     for name in ["credit"] if quick else [*real_data.BINARY, "hpc"]:
         X, y = real_data.table(name)
-        target = {"flights_late": "0.1%", "tv16": "0.1%", "hpc": ""}.get(name, "2%")
+        target = {"flights_late": "0.1%", "tv16": "0.1%", "CreditCard": "5%", "hpc": ""}.get(
+            name, "2%"
+        )
         for order, rows in (
-            ("shuffled", _shuffled(X, y)),
+            ("shuffled", shuffled(X, y)),
             ("sorted by class", (X[np.argsort(y)], np.sort(y))),
         ):
             gaps = "; ".join(
@@ -175,34 +177,10 @@ def one_pass(quick):
             yield Figure(job, f"{name}, {order}", gaps, target if order == "shuffled" else "")
     X, y = load_iris(return_X_y=True)
     model = GDLinearClassifier(alpha=1e-4)
-    scores = [f"{_stream(model, _chunks(X, y, 10)).score(X, y):.2f}" for _ in range(3)]
+    scores = [f"{streamed(model, chunks_of(X, y, 10)).score(X, y):.2f}" for _ in range(3)]
     yield Figure(
         "Iris in file order, chunks of 10",
         "accuracy after 1, 2, 3 passes",
         ", ".join(scores),
         "0.95 within 3",
     )
-    if quick:
-        return
-    for name, rows in (
-        ("Fashion-MNIST", real_data.fashion_mnist()),
-        ("leaf", real_data.table("leaf")),
-    ):
-        found = gap(GDLinearClassifier(alpha=1e-4), *_shuffled(*rows), 1000)
-        yield Figure("One pass, gap (chunks of 1,000)", f"{name}, shuffled", f"{found:.1%}")
-    for name, tfidf in ("counts", False), ("tf-idf", True):
-        X, y = _shuffled(*real_data.imdb(tfidf))
-        train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
-        models = {
-            "default stream": _stream(GDLinearClassifier(), _chunks(*train, 1000)),
-            "stream with alpha=0, as in Vowpal Wabbit": _stream(
-                GDLinearClassifier(alpha=0), _chunks(*train, 1000)
-            ),
-            "default full fit": GDLinearClassifier().fit(*train),
-        }
-        peer = f"{_vowpal_wabbit_loss(*train, *test):.3f} (Vowpal Wabbit)"
-        for case, model in models.items():
-            loss = log_loss(test[1], model.predict_proba(test[0]))
-            yield Figure(
-                f"IMDB {name}, held-out log loss", case, f"{loss:.3f}", peer * ("stream" in case)
-            )

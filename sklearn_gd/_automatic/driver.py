@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._kernels.compiler import Array
 from .._online.handover import memory_of_fit
-from .._online.stream import Memory
+from .._online.memory import Fitted
 from .._problem.centred import Problem
 from .._problem.monitor import Monitor, Outcome
 from .._problem.objective import Objective
@@ -84,7 +84,7 @@ def reach(objective: Objective, model: Array) -> float:
         return min(own.objective for own in itertools.islice(solutions, _REACH_STEPS + 1))
 
 
-def _outcome(solution: Solution, model: Array, monitor: Monitor, memory: Memory) -> Outcome:
+def _outcome(solution: Solution, model: Array, monitor: Monitor, memory: Fitted) -> Outcome:
     gap, stop = solution.gap, monitor.stopped_by
     optimizer = max(solution.iterates, key=lambda own: own.certificate.gap).optimizer
     if monitor.best_model is not None and monitor.best_iteration < len(monitor.history) - 1:

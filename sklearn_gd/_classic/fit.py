@@ -133,7 +133,7 @@ def fit(
     return Outcome(model, converged, stop, reason, gap, settings.optimizer, memory)
 
 
-def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_stream.Memory:
+def _memory(run: _Run, model: Array, seed: int, reference: float) -> classic_stream.Progress:
     settings, weight = run.settings, float(run.objective.targets[0])
     memory = classic_stream.begin(run.seed.item() if settings.shuffle else seed)
     memory["calls"], memory["weight"], memory["count"] = len(run.values), weight, int(run.n_rows)

@@ -10,7 +10,6 @@ from .._data import Block, InMemory
 from .._kernels.compiler import Array
 from .._kernels.stream import batch_scratch, chunk_losses
 from .._kernels.updates import Storage
-from .._online.stream import Memory
 from .._problem.objective import NotFiniteError, Objective, Outputs
 from .._problem.settings import Settings
 from . import rates
@@ -62,7 +61,14 @@ def begin(seed: int) -> Progress:
     )
 
 
-def remember(memory: Progress, stepper: classic.Stepper, model: Array) -> Memory:
+def restarted(memory: Progress) -> Progress:
+    """For a model with more outputs: the optimizer starts again from the current weights."""
+    memory = memory.copy()
+    memory.pop("optimizer", None)
+    return memory
+
+
+def remember(memory: Progress, stepper: classic.Stepper, model: Array) -> Progress:
     """Add the optimizer's state to a memory."""
     memory["steps"] = stepper.steps
     memory.pop("optimizer", None)
@@ -76,7 +82,7 @@ def remember(memory: Progress, stepper: classic.Stepper, model: Array) -> Memory
             "clock": clock,
             "touched": touched,
         }
-    return cast(Memory, memory)
+    return memory
 
 
 class Stream:
@@ -87,14 +93,14 @@ class Stream:
         self._update = classic.Update(settings, outputs)
 
     def update(
-        self, block: Block, model: Array, saved: Memory | None, seed: Callable[[], int]
-    ) -> tuple[Array, Memory, float]:
+        self, block: Block, model: Array, saved: object, seed: Callable[[], int]
+    ) -> tuple[Array, Progress, float]:
         """Learn from rows with positive weights.
 
         Returns the model, a new memory, and the rows' summed loss beforehand.
         """
         settings, outputs, block = self.settings, self.outputs, block.row_major()
-        resumed = saved and saved["method"] == "classic"
+        resumed = isinstance(saved, dict)
         memory = cast(Progress, saved).copy() if resumed else begin(seed())
         stepper = self._resume(block, model, memory)
         if settings.solver == "sgd":

@@ -28,7 +28,7 @@ from . import curve as curves
 from . import fitting
 from .callbacks import Hooks
 from .locks import updating
-from .state import migrated
+from .state import restored, saved
 from .validation import inputs
 from .validation.parameters import read_settings
 
@@ -78,12 +78,11 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_plan"}
+        own = {name: value for name, value in super().__getstate__().items() if name != "_plan"}
+        return saved(own) if "_state" in own else own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_state" in state:
-            state = {**state, "_state": migrated(state["_state"])}
-        super().__setstate__(state)
+        super().__setstate__(restored(state) if "_state" in state else state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)

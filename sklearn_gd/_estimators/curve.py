@@ -4,6 +4,8 @@ A curve is (closed, open, stride). Each row of `closed` sums the loss, the weigh
 the rows of `stride` calls; `open` holds those sums, and the calls, since the last row.
 """
 
+import math
+
 import numpy as np
 
 from .._kernels.compiler import Array
@@ -23,6 +25,15 @@ def extended(curve: Curve, loss: float, weight: float, rows: int) -> Curve:
     if len(closed) == _MAX_POINTS:
         closed, stride = closed[::2] + closed[1::2], 2 * stride
     return closed, (loss, weight, rows, 1), stride
+
+
+def joined(curves: list[Curve]) -> Curve:
+    """One point for all the rows of some streams."""
+    points = [point for own in curves for point in (*own[0], own[1][:3])]
+    if not points:
+        return EMPTY[0], (math.nan, 1.0, 0, 1), 1
+    loss, weight, rows = np.sum(points, axis=0).tolist()
+    return extended(EMPTY, loss, weight, int(rows))
 
 
 def as_history(curve: Curve) -> Array:

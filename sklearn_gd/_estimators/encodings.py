@@ -4,6 +4,7 @@ An encoding is immutable and holds plain values, which are saved with the model.
 is built from a `survey` of each partition of y, or from the first chunk of a stream.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,12 +92,13 @@ class LabelEncoding(NamedTuple):
         if declared is not None:
             classes = targets.distinct_labels(np.ravel(declared))
             return cls(classes, "", True, np.zeros(len(classes)))
-        for other in surveys[1:]:
-            encoding = encoding._with(other.classes)
-            encoding.totals[targets.class_indices(other.classes, encoding.classes).astype(int)] += (
-                other.totals
-            )
-        return encoding
+        return functools.reduce(cls.joined, surveys)
+
+    def joined(self, other: "LabelEncoding") -> "LabelEncoding":
+        """For the rows of both."""
+        both = self._with(other.classes)
+        both.totals[targets.class_indices(other.classes, both.classes).astype(int)] += other.totals
+        return both._replace(declared=self.declared and other.declared)
 
     def require_complete(self, settings: Settings) -> None:
         """Check classes to which no more will be added."""

@@ -1,6 +1,7 @@
 """The skeleton of `partial_fit`: one chunk in, new fitted attributes out."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from .._classic import stream as classic_stream
 from .._data import Block, InMemory
 from .._kernels.compiler import Array
-from .._online import growth
 from .._online import stream as online
+from .._online.growth import Growth
+from .._online.handover import resumed
+from .._online.memory import Fitted, Memory
 from .._problem.objective import NotFiniteError, Outputs
 from .._problem.settings import Settings
 from . import curve as curves
@@ -36,6 +39,14 @@ class Plan(NamedTuple):
         return cls(encoding, solver(settings, outputs))
 
 
+class Progress(NamedTuple):
+    """What a call leaves."""
+
+    model: Array
+    memory: Memory | classic_stream.Progress
+    curve: curves.Curve
+
+
 def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
     """Learn from a chunk; the estimator, whose lock the caller holds, changes in the last step."""
     own = estimator.__dict__
@@ -55,9 +66,7 @@ def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classe
         plan = plan or _resumed_plan(estimator, settings, state)
         if not len(y):
             return
-        # The public weights are the truth, so that users may edit them between calls.
-        model = np.empty((len(plan.stream.outputs.columns), X.shape[1] + 1))
-        model[:, :-1], model[:, -1], memory = own["coef_"], own["intercept_"], state["memory"]
+        model, memory = current_model(own, len(plan.stream.outputs.columns)), state["memory"]
 
     require_scale_for_each_column(settings, X.shape[1])
     encoding, block = plan.encoding.chunk(settings, X, y, weights, classes)
@@ -68,12 +77,16 @@ def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classe
             return
     if encoding.n_columns != plan.encoding.n_columns:
         assert isinstance(plan.encoding, LabelEncoding) and isinstance(encoding, LabelEncoding)
+        if isinstance(memory, Fitted):
+            memory = resumed(memory, plan.stream.outputs, block.n_features, block.sparse)
         old, plan = plan.encoding.positions(encoding), Plan.of(settings, encoding)
         _check_growth(plan, np.count_nonzero(old < 0), X)
-        # A callback's model has no memory, and a blank one stands in while it grows.
-        before = memory or classic_stream.begin(0)
-        model, grown = growth.grow(model, before, old, plan.stream.outputs, settings.fit_intercept)
-        memory = memory and grown
+        growth = Growth.of(old, len(model), plan.stream.outputs)
+        model = growth.model(model, settings.fit_intercept)
+        if isinstance(memory, Memory):
+            memory = growth.memory(memory)
+        elif memory:  # A callback's model has none.
+            memory = classic_stream.restarted(memory)
     elif encoding is not plan.encoding:
         plan = Plan(encoding, plan.stream)
     try:
@@ -82,20 +95,45 @@ def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classe
         inputs.refuse_overflow(InMemory(block, settings.n_jobs), names)
 
     curve = state.get("curve", curves.EMPTY) if state else curves.EMPTY
-    routine = plan is own.get("_plan")
+    progress = Progress(model, memory, curves.extended(curve, loss, weight, block.n_rows))
+    adopt(estimator, plan, progress, own.get("n_iter_", 0) + 1, names)
+
+
+def current_model(attributes: Mapping[str, Any], n_outputs: int) -> Array:
+    """The public weights are the truth, so that users may edit them between calls."""
+    model = np.empty((n_outputs, attributes["n_features_in_"] + 1))
+    model[:, :-1], model[:, -1] = attributes["coef_"], attributes["intercept_"]
+    return model
+
+
+def adopt(
+    estimator: Estimator, plan: Plan, progress: Progress, n_iter: int, names: Array | None
+) -> None:
+    """Make an estimator a stream that has come so far, in one step."""
+    own, (encoding, stream), (model, memory, curve) = estimator.__dict__, plan, progress
+    settings, routine = stream.settings, plan is own.get("_plan")
     fitted = encoding.attributes(model)
-    fitted["n_iter_"] = own.get("n_iter_", 0) + 1
     fitted["_state"] = state = own["_state"].copy() if routine else new_state(settings, encoding)
-    state["memory"], state["curve"] = memory, curves.extended(curve, loss, weight, block.n_rows)
+    fitted["n_iter_"], state["memory"], state["curve"] = n_iter, memory, curve
+    if settings.chooses_alpha:
+        assert isinstance(stream, online.Stream) and isinstance(memory, Memory)
+        fitted["alpha_"], fitted["penalty_scale_"] = stream.penalty(memory, model.shape[1] - 1)
     if routine:
         own.update(fitted)
         return
-    fitted["optimizer_"] = "online-newton" if settings.automatic else settings.optimizer
-    fitted["gap_"], fitted["stop_reason_"] = math.nan, None
-    fitted["alpha_"], fitted["penalty_scale_"] = settings.alpha, settings.penalty_scale
+    common = {
+        "alpha_": settings.alpha,
+        "penalty_scale_": settings.penalty_scale,
+        "optimizer_": "online-newton" if settings.automatic else settings.optimizer,
+        "n_features_in_": model.shape[1] - 1,
+        "converged_": False,
+        "gap_": math.nan,
+        "stop_reason_": None,
+        "_plan": plan,
+    }
     if names is not None:
-        fitted["feature_names_in_"] = names
-    estimator._adopt({**fitted, "n_features_in_": X.shape[1], "converged_": False, "_plan": plan})
+        common["feature_names_in_"] = names
+    estimator._adopt(common | fitted)
 
 
 def _check_growth(plan: Plan, n_new_classes: Any, X: Any) -> None:
@@ -132,7 +170,7 @@ def _resumed_plan(estimator: Estimator, settings: Settings, state: dict[str, Any
                 f"partial_fit cannot go on with {name}={value!r}: the model so far was trained "
                 f"with {name}={state['trained_with'][name]!r}. Call fit, or start from a clone."
             )
-    if settings.automatic and state["memory"] and state["memory"]["method"] == "classic":
+    if settings.automatic and isinstance(state["memory"], dict):
         raise ValueError(
             "partial_fit cannot change from the classic mode to the automatic one, which needs "
             "the curvature of the rows already seen. Keep eta or optimizer set, call fit, or "

@@ -13,11 +13,11 @@ from .compiler import (
     Array,
     Function,
     Indices,
+    Matrix,
     OutIndices,
+    OutMatrix,
     OutShortIndices,
-    OutStack,
     Rows,
-    Stack,
     inline,
     kernel,
 )
@@ -55,26 +55,34 @@ def unite_columns() -> Function:
 @kernel
 def renumber_columns() -> Function:
     def run(
-        X: Rows, known: Indices, bits: Indices, before: Indices, old: Stack, new: OutStack,
-        members: OutIndices, indices: OutShortIndices,
-    ) -> None:  # fmt: skip
-        """List a set's members, and give X's entries their positions among them.
-
-        `old` has a memory for each known column; `new` takes it, or zeros, for each member.
-        """
+        X: Rows,
+        known: Indices,
+        bits: Indices,
+        before: Indices,
+        members: OutIndices,
+        places: OutIndices,
+        indices: OutShortIndices,
+    ) -> None:
+        """List a set's members, and the positions among them of `known` and of X's entries."""
         for p in range(len(indices)):
             indices[p] = _position(bits, before, np.int64(X[1][p]))
+        for p in range(len(known)):
+            places[p] = _position(bits, before, known[p])
         for word in range(len(bits)):
             rest = bits[word]
             for place in range(before[word], before[word] + count_ones(rest)):
                 members[unsigned(place)] = 64 * word + count_ones((rest & -rest) - 1)
                 rest &= rest - 1
+
+    return run
+
+
+@kernel
+def spread_columns() -> Function:
+    def run(old: Matrix, places: Indices, new: OutMatrix) -> None:
+        """new[:, places] = old, several times as fast."""
         for c in range(len(old)):
-            source = unsigned(0)
-            for place in range(len(members)):
-                met = known[source] == members[place]
-                for part in range(3):
-                    new[c, place, part] = met * old[c, source, part]
-                source += unsigned(met)
+            for j in range(old.shape[1]):
+                new[c, unsigned(places[j])] = old[c, j]
 
     return run

@@ -1,21 +1,20 @@
-"""Streaming with a curvature matrix: each batch takes damped Newton steps.
+"""Streaming with a curvature matrix: each chunk takes damped Newton steps.
 
 The memory of earlier rows is a quadratic: its gradient at the current model, and its
-curvature. Both are kept with the columns centred on their running mean. The curvature
-has one block for each output, or one block for all the outputs of a softmax.
+curvature. Both are kept with the columns centred on their curvature-weighted mean, which a
+row that is far on the right side of the boundary does not move. The curvature has one block
+for each output, or one block for all the outputs of a softmax.
 """
 
 import functools
 import math
+from typing import NamedTuple
 
 from .backend.lapack import add_gram
 from .backend.scratch import carve, copy
 from .compiler import (
     Array,
-    Flag,
     Function,
-    Indices,
-    Int,
     Matrix,
     OutMatrix,
     OutStack,
@@ -25,86 +24,45 @@ from .compiler import (
     inline,
     kernel,
 )
+from .matrix_memory import flatten, forget, multiply, recentre
 from .quadratic import solver_scratch
 from .rows import combine_rows, dot, inner_products, unsigned
-from .stream import (
-    COUNT,
-    FITTED,
-    INTERCEPT,
-    L1,
-    L2,
-    LEVELS,
-    POSITIVE,
-    SCALES,
-    WEIGHT,
-    batch_scratch,
-    calibrate,
-    open_batch,
-)
+from .stream import PackedRule, Rule, Terms, stiffness_of, terms_of
 
-# The rows of `penalties`.
-_L1, _L2, _SIGNED, _DAMPING = range(4)
-_MAX_STEPS = 60
-# The precision of a weak prior on each weight, in rows, per variance of its column.
-_PRIOR = 0.25
+MAX_STEPS = 60
+# A model of the chunk that errs by this share of one row's loss is good enough.
+SLIVER = 0.02
+# A row is still on its way if its loss of curvature is worth this share of the step's gain.
+UNSETTLED = 0.05
+# What keeps a singular matrix definite, as a share of its diagonal; and the intercept, in rows.
+DAMPING, INTERCEPT_DAMPING = 1e-13, 1e-6
+
+
+class _Penalties(NamedTuple):
+    """For each weight of a group."""
+
+    l1: Array
+    l2: Array
+    signed: Array
+    damping: Array
+
+
+class _Chunk(NamedTuple):
+    """Centred rows with the intercept's column, and what a group's loss takes."""
+
+    rows: Array
+    targets: Array
+    weights: Array
+    shape: Array
+    # The weighted loss of an ordinary row.
+    typical: float
 
 
 @functools.lru_cache
-def matrix_scratch(n: int, k: int, width: int, group: int, size: int) -> int:
-    """The length of `spare` for n rows and k outputs, with matrices of side `size`."""
-    by_row = batch_scratch(k, n) + n * (width + size + 5 * group + 2)
-    return by_row + group * width * (size + 8) + 2 * solver_scratch(size) + 16
-
-
-@helper
-def _recentre(
-    X: Array, aged: Array, decay: float, tally: Array, options: Array, moments: Array,
-    gradient: Array, hessian: Array, rows: Array, spare: Array,
-) -> None:  # fmt: skip
-    """Age the memory and move it to the new mean; write the batch, centred, to `rows`."""
-    n, d = X.shape
-    mean, scatter = moments[0], moments[1]
-    shift, batch_weight = carve(spare, (d + 1,))[0], 0.0
-    for j in range(d + 1):
-        shift[j] = 0.0
-    for i in range(n):
-        batch_weight += aged[i]
-        share = options[INTERCEPT] * aged[i] / tally[WEIGHT]
-        for j in range(d):
-            shift[j] += share * (X[i, j] - mean[j])
-    for j in range(d):
-        moved = mean[j] + shift[j]
-        mean[j], shift[j] = moved, moved - mean[j]
-        scatter[j] = decay * scatter[j] + (tally[WEIGHT] - batch_weight) * shift[j] ** 2
-    for i in range(n):
-        rows[i, d], weight = options[INTERCEPT], aged[i]
-        for j in range(d):
-            rows[i, j] = X[i, j] - mean[j]
-            scatter[j] += weight * rows[i, j] * rows[i, j]
-    for c in range(len(gradient)):
-        last = gradient[c, d]
-        for j in range(d + 1):
-            gradient[c, j] = decay * (gradient[c, j] - shift[j] * last)
-    for b in range(len(hessian)):
-        _shift_block(hessian[b], shift, decay)
-
-
-@helper
-def _shift_block(block: Array, shift: Array, decay: float) -> None:
-    """Subtract `shift` times the intercept's row from the rows, and so for the columns."""
-    size, width = len(block), len(shift)
-    for corner in range(0, size, width):
-        pivot = corner + width - 1
-        for a in range(width - 1):
-            factor = shift[a]
-            for j in range(size):
-                block[corner + a, j] -= factor * block[pivot, j]
-    for a in range(size):
-        for corner in range(0, size, width):
-            last = block[a, corner + width - 1]
-            for j in range(width):
-                place = unsigned(corner + j)
-                block[a, place] = decay * (block[a, place] - shift[j] * last)
+def matrix_scratch(n: int, width: int, group: int, size: int) -> int:
+    """The length of `spare` for n rows, with matrices of side `size`."""
+    by_row = n * (width + size + 6 * group + 2)
+    return by_row + group * width * (size + 10) + 2 * solver_scratch(size) + 16
 
 
 @helper
@@ -128,10 +86,10 @@ def _add_curvature(
 
 @helper
 def _total_curvature(
-    memory: Array, rows: Array, targets: Array, slopes: Array, curvatures: Array, aged: Array,
-    out: Array, spare: Array,
-) -> None:  # fmt: skip
-    """Write one block of the memory plus the batch's curvature to `out`."""
+    memory: Array, chunk: _Chunk, slopes: Array, curvatures: Array, out: Array, spare: Array
+) -> None:
+    """Write one block of the memory plus the chunk's curvature to `out`."""
+    rows, targets, aged = chunk.rows, chunk.targets, chunk.weights
     (n, width), size = rows.shape, len(out)
     roots, spare = carve(spare, (size // width, n))
     copy(memory, out)
@@ -153,9 +111,14 @@ def _total_curvature(
 
 @helper
 def _newton_step(
-    solve: Function, hessian: Array, g: Array, x: Array, penalties: Array, step: Array,
+    solve: Function,
+    hessian: Array,
+    g: Array,
+    x: Array,
+    penalties: _Penalties,
+    step: Array,
     spare: Array,
-) -> None:  # fmt: skip
+) -> None:
     """Write the step to the minimum of a quadratic, by blocks, plus the penalty."""
     size = hessian.shape[1]
     damped, spare = carve(spare, (size, size))
@@ -165,18 +128,24 @@ def _newton_step(
         copy(hessian[b], damped)
         for a in range(size):
             place = b * size + a
-            diagonal = (damped[a, a] + penalties[_L2, place]) * (1 + 1e-11)
-            diagonal += penalties[_DAMPING, place]
+            diagonal = (damped[a, a] + penalties.l2[place]) * (1 + DAMPING)
+            diagonal += penalties.damping[place]
             damped[a, a] = diagonal if diagonal > 1e-280 else 1.0
-            step[place], pull[a] = x[place], g[place] + penalties[_L2, place] * x[place]
-        solve(damped, pull, step[own], penalties[_L1][own], penalties[_SIGNED][own], spare)
+            step[place], pull[a] = x[place], g[place] + penalties.l2[place] * x[place]
+        solve(damped, pull, step[own], penalties.l1[own], penalties.signed[own], spare)
     for a in range(len(x)):
         step[a] -= x[a]
 
 
 @helper
 def _change(
-    hessian: Array, g: Array, x: Array, penalties: Array, step: Array, length: float, advance: bool
+    hessian: Array,
+    g: Array,
+    x: Array,
+    penalties: _Penalties,
+    step: Array,
+    length: float,
+    advance: bool,
 ) -> float:
     """The change of a quadratic plus the penalty along a step; `advance` also takes it."""
     size, total = hessian.shape[1], 0.0
@@ -188,8 +157,8 @@ def _change(
             place = b * size + a
             move, weight = length * step[place], x[place]
             total += move * (g[place] + 0.5 * length * image)
-            total += penalties[_L1, place] * (abs(weight + move) - abs(weight))
-            total += penalties[_L2, place] * move * (weight + 0.5 * move)
+            total += penalties.l1[place] * (abs(weight + move) - abs(weight))
+            total += penalties.l2[place] * move * (weight + 0.5 * move)
             if advance:
                 g[place] += length * image
                 x[place] += move
@@ -197,21 +166,28 @@ def _change(
 
 
 @helper
-def _set_penalties(
-    out: Array, options: Array, tally: Array, scatter: Array, row_curvature: float
-) -> None:
-    """The penalty of all the rows seen, and the prior, for each weight of a group."""
-    d, weight = len(scatter), tally[WEIGHT]
-    prior = 0.0 if tally[FITTED] else _PRIOR * row_curvature / weight
-    for corner in range(0, out.shape[1], d + 1):
-        for j in range(d):
-            scale = options[SCALES + j] if len(options) > SCALES else 1.0
-            out[_L1, corner + j] = options[L1] * weight * scale
-            out[_L2, corner + j] = options[L2] * weight * scale * scale + prior * scatter[j]
-            out[_SIGNED, corner + j], out[_DAMPING, corner + j] = options[POSITIVE], 0.0
-        last = corner + d
-        out[_L1, last] = out[_L2, last] = out[_SIGNED, last] = 0.0
-        out[_DAMPING, last] = 1e-6 * row_curvature
+def _set_penalties(out: _Penalties, terms: Terms, rule: Rule, stiffness: float) -> None:
+    width = len(terms.l1)
+    for corner in range(0, len(out.l1), width):
+        for j in range(width):
+            place = unsigned(corner + j)
+            out.l1[place], out.l2[place] = terms.l1[j], terms.l2[j] + stiffness * terms.prior[j]
+            out.signed[place], out.damping[place] = rule.positive and j < width - 1, 0.0
+        out.damping[corner + width - 1] = INTERCEPT_DAMPING * stiffness * rule.weight / rule.rows
+
+
+@helper
+def _largest_lapse(before: Array, after: Array, moves: Array) -> float:
+    """Of the rows that a step robbed of half their curvature, the most that one held it back.
+
+    Such a row may be far out, and would pin a weight for good if it were remembered so.
+    """
+    largest = 0.0
+    for c in range(len(moves)):
+        for i in range(moves.shape[1]):
+            lapse = before[c, i] * moves[c, i] ** 2 if 2 * after[c, i] < before[c, i] else 0.0
+            largest = lapse if lapse > largest else largest
+    return largest
 
 
 @inline
@@ -225,25 +201,26 @@ def _project(rows: Array, weights: Array, out: Array) -> None:
 
 @helper
 def _learn_group(
-    evaluate: Function, solve: Function, quadratic: bool, rows: Array, targets: Array,
-    aged: Array, shape: Array, penalties: Array, model: Array, gradient: Array, memory: Array,
-    typical: float, spare: Array,
-) -> None:  # fmt: skip
-    """Minimise the batch's loss plus the memory, and fold the batch into the memory.
+    evaluate: Function,
+    solve: Function,
+    chunk: _Chunk,
+    penalties: _Penalties,
+    group: tuple[Array, Array, Array],
+    spare: Array,
+) -> None:
+    """Minimise the chunk's loss plus the memory, and fold the chunk into the memory.
 
-    `typical` is the weighted loss of an ordinary row.
+    `group` has the model, the gradient and the curvature of outputs that share a loss.
     """
+    (rows, targets, aged, shape, typical), (model, gradient, memory) = chunk, group
     (n, width), k = rows.shape, len(model)
     x, remembered = model.reshape(k * width), gradient.reshape(k * width)
-    by_row, spare = carve(spare, (4 * k + 2, n))
+    by_row, spare = carve(spare, (5 * k + 2, n))
     by_weight, spare = carve(spare, (2, k, width))
     hessian, spare = carve(spare, memory.shape)
     scores, moves, slopes = by_row[:k], by_row[k : 2 * k], by_row[2 * k : 3 * k]
-    curvatures, g, step = (
-        by_row[3 * k :],
-        by_weight[0].reshape(k * width),
-        by_weight[1].reshape(k * width),
-    )
+    measured, curvatures = by_row[3 * k : 4 * k], by_row[4 * k :]
+    g, step = by_weight[0].reshape(k * width), by_weight[1].reshape(k * width)
     _project(rows, model, scores)
     length = value = promised = 0.0
     steps, retreated = 0, False
@@ -255,18 +232,20 @@ def _learn_group(
         trial = evaluate(targets, slopes, curvatures, aged, 0, k, n, shape)[1]
         if steps:
             change = trial - value + _change(memory, remembered, x, penalties, step, length, False)
-            # A model of the batch that errs by a sliver of one row's loss is good enough.
-            sliver = 0.02 * min(value / n + 0.01 * typical, typical)
-            if (length == 1 and abs(change - promised) <= sliver) or length < 1e-12:
+            sliver = SLIVER * min(value / n + 0.01 * typical, typical)
+            close = length == 1 and abs(change - promised) <= sliver
+            if close and _largest_lapse(measured, curvatures, moves) <= UNSETTLED * abs(promised):
+                break
+            if length < 1e-12:
                 break
             if not change <= 0:
                 length *= 0.25
                 continue
-            if steps == _MAX_STEPS:
+            if steps == MAX_STEPS:
                 break
             _change(memory, remembered, x, penalties, step, length, True)
             _project(rows, model, scores)
-        elif not (quadratic or retreated):
+        elif not retreated:
             # From far up an exponential, Newton steps creep; zero weights are nearer.
             for a in range(len(x)):
                 step[a] = -x[a] if a % width < width - 1 else 0.0
@@ -278,14 +257,11 @@ def _learn_group(
                 continue
         value, length, steps = trial, 1.0, steps + 1
         copy(remembered, g)
+        copy(curvatures, measured)
         combine_rows(rows, 0, n, 0, width, slopes, by_weight[0], False)
         for b in range(len(memory)):
-            _total_curvature(
-                memory[b], rows, targets, slopes, curvatures[b:], aged, hessian[b], spare
-            )
+            _total_curvature(memory[b], chunk, slopes, curvatures[b:], hessian[b], spare)
         _newton_step(solve, hessian, g, x, penalties, step, spare)
-        if quadratic:
-            break
         promised = _change(hessian, g, x, penalties, step, 1.0, False)
         _project(rows, by_weight[1], moves)
     _change(hessian, g, x, penalties, step, length, True)
@@ -294,40 +270,54 @@ def _learn_group(
 
 
 @kernel
-def absorb_batch(evaluate: Function, solve: Function, quadratic: bool) -> Function:
+def absorb_batch(evaluate: Function, solve: Function) -> Function:
     def run(
-        X: Matrix, y: Matrix, weights: Vector, labelled: Flag, columns: Indices,
-        group: Int, shape: Vector, options: Vector, model: OutMatrix, tally: OutVector,
-        moments: OutMatrix, gradient: OutMatrix, hessian: OutStack, spare: OutVector,
-    ) -> float:  # fmt: skip
-        """Learn from a batch. Returns its summed loss from before it was learned."""
-        k, d = len(columns), X.shape[1]
-        loss, decay, targets, aged, spare = open_batch(
-            evaluate, X, y, weights, labelled, columns, group, shape, options, model, tally, spare
-        )
-        if math.isnan(loss):
-            return loss
-        rows, spare = carve(spare, (len(X), d + 1))
-        _recentre(X, aged, decay, tally, options, moments, gradient, hessian, rows, spare)
-        penalties, spare = carve(spare, (4, group * (d + 1)))
-        smooth, spare = carve(spare, shape.shape)
-        row_weight, blocks = tally[WEIGHT] / tally[COUNT], len(hessian) * group // k
+        X: Matrix,
+        targets: Matrix,
+        weights: Vector,
+        packed_rule: PackedRule,
+        levels: Matrix,
+        table: Matrix,
+        shapes: Matrix,
+        model: OutMatrix,
+        centre: OutVector,
+        gradient: OutMatrix,
+        hessian: OutStack,
+        spare: OutVector,
+    ) -> float:
+        """Learn from a chunk. Returns NaN after an overflow."""
+        rule, terms, k, (n, d) = Rule(*packed_rule), terms_of(table), len(model), X.shape
+        rows, spare = carve(spare, (n, d + 1))
+        for i in range(n):
+            rows[i, d] = rule.intercept
+            for j in range(d):
+                rows[i, j] = X[i, j] - centre[j]
+        own, spare = carve(spare, (6, rule.group * (d + 1)))
+        penalties, origin = _Penalties(own[0], own[1], own[2], own[3]), centre.reshape(1, d)
         for c in range(k):
-            model[c, d] += dot(moments, 0, model, c)
-        for first in range(0, k, group):
-            own = slice(first, first + group)
-            stiffness = calibrate(shape, tally, first, group, d + 1, smooth)
-            _set_penalties(
-                penalties, options, tally, moments[1], 0.0 if quadratic else stiffness * row_weight
-            )
-            _learn_group(
-                evaluate, solve, quadratic, rows, targets[own], aged, smooth, penalties,
-                model[own], gradient[own], hessian[first : first + blocks],
-                row_weight * tally[LEVELS + 2 * first], spare,
-            )  # fmt: skip
+            model[c, d] += dot(origin, 0, model, c)
+        for first in range(0, k, rule.group):
+            part = slice(first, first + rule.group)
+            blocks = hessian[first : first + len(hessian) * rule.group // k]
+            stiffness = stiffness_of(levels, first, rule.group)
+            if rule.decay * rule.fresh < 1:
+                forget(gradient[part], blocks, rule, terms.floor, stiffness)
+            _set_penalties(penalties, terms, rule, stiffness)
+            typical = levels[first, 0] * rule.weight / rule.rows
+            chunk = _Chunk(rows, targets[part], weights, shapes[first], typical)
+            group = model[part], gradient[part], blocks
+            x, start, image = model[part].reshape(own.shape[1]), own[4], own[5]
+            if rule.margins:
+                copy(x, start)
+                multiply(blocks, start, image)
+            _learn_group(evaluate, solve, chunk, penalties, group, spare)
+            if rule.margins:
+                flatten(blocks, start, image, x, d + 1)
+        check = 0.0
         for c in range(k):
-            model[c, d] -= dot(moments, 0, model, c)
-            loss += 0.0 * (model[c, d] + dot(moments, 1, model, c))  # Overflow shows.
-        return loss
+            model[c, d] -= dot(origin, 0, model, c)
+            check += 0.0 * model[c, d]
+        recentre(centre, gradient, hessian, rows[0])
+        return check
 
     return run

@@ -1,80 +1,42 @@
-"""The automatic stream: each chunk minimises its loss plus a memory of earlier rows.
+"""The automatic stream: each chunk minimises its loss plus a memory of earlier rows."""
 
-A memory is a dictionary of plain arrays. Its "method" says which kind it is:
-
-- "matrix": a curvature matrix, for models small enough to afford one;
-- "diagonal": one curvature per weight;
-- "fit": what a full fit leaves, from which one of the others is built when needed.
-"""
-
-import contextlib
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from .._curvature.structure import own_blocks
 from .._data import Block, InMemory
+from .._data.block import NO_VECTOR
 from .._data.threads import serial_blas
 from .._kernels import stream
 from .._kernels.compiler import Array
-from .._kernels.quadratic import solve_smooth, solve_sparse
-from .._kernels.stream_matrix import absorb_batch, matrix_scratch
 from .._problem.objective import NotFiniteError, Objective, Outputs, loss_shape
 from .._problem.settings import Settings
-from . import diagonal as online_diagonal
-from . import replay
+from . import columns, evidence, forms, rebuild
+from .absorb import absorb
+from .chunk import Chunk
+from .handover import resumed
+from .memory import Choice, Fitted, Memory, Tally
+from .pools import MARGIN_LOSSES, Pools
+from .quadratics import Bordered, Quadratic, Root, Separable, Whole
 
-Memory = dict[str, Any]
-
-_MAX_WIDTH, _MAX_ENTRIES, _MAX_COUPLED = 1025, 2**23, 512
-# A fit keeps less, as most fitted models never stream.
-MAX_FIT_ENTRIES = 2**21
-# The arrays that kernels change in place, and so the ones that each call copies.
-_OVERWRITTEN = {
-    "matrix": ("tally", "moments", "gradient", "hessian"),
-    "diagonal": ("tally",),
-}
-
-
-def block_size(k: int, width: int, group: int) -> int:
-    """The side of each curvature matrix; 0 if the model is too large for any."""
-    if group > 1 and k * width <= _MAX_COUPLED:
-        return k * width
-    return width if width <= _MAX_WIDTH and k * width**2 <= _MAX_ENTRIES else 0
-
-
-def _empty(k: int, width: int, size: int, is_sparse: bool = False) -> Memory:
-    memory: Memory = {"tally": np.zeros(stream.LEVELS + 2 * k)}
-    if not size:
-        return {"method": "diagonal", **online_diagonal.empty(k, width, is_sparse), **memory}
-    return {
-        "method": "matrix",
-        "moments": np.zeros((2, width - 1)),
-        "gradient": np.zeros((k, width)),
-        "hessian": np.zeros((k * width // size, size, size)),
-        **memory,
-    }
-
-
-def from_fit(fit: Memory, model: Array) -> Memory:
-    """A stream's memory from a fit's, which leaves out unused columns."""
-    (k, width), used, curvature = model.shape, fit["columns"], fit["curvature"]
-    if curvature.ndim == 3 and width > max(_MAX_WIDTH, len(used)):
-        curvature = own_blocks(curvature, len(used)).diagonal(axis1=1, axis2=2)
-    if curvature.ndim == 2:
-        memory = {"method": "diagonal", **online_diagonal.from_fit(fit, curvature, width)}
-    else:
-        count = curvature.shape[1] // len(used)
-        memory = _empty(k, width, count * width)
-        places = np.add.outer(np.arange(count) * width, used).ravel()
-        memory["hessian"][:, places[:, None], places] = curvature
-        memory["gradient"][:, used] = fit["gradient"]
-        memory["moments"][:, used[:-1]] = fit["moments"] * [[1.0], [fit["tally"][stream.WEIGHT]]]
-    memory["tally"] = np.array(fit["tally"])
-    return memory
+# A longer chunk is learned in pieces: of so many rows, scores and multiply-adds at most. That
+# bounds the scratch space, and the wait after Ctrl-C.
+_PIECE_ROWS, _PIECE_SCORES, _PIECE_WORK, _FEWEST_ROWS = 4096, 2**20, 2**33, 64
+# Below so many multiply-adds, BLAS starts no threads anyway.
+_SMALL_WORK = 2**22
+# A chunk is learned again, at most so often, while the choice of alpha moves by this factor.
+_MAX_CHOICES, _SETTLED = 3, 1.6
+# The rows from which the first centre is taken.
+_CENTRE_ROWS = 255
+# The curvature of the first share s of the rows counts s ** _STALENESS if the loss has a kink,
+# as it was rounded more widely then.
+_STALENESS = 0.5
+# In rows: it keeps a classifier's intercepts finite while some class has not been seen.
+_INTERCEPT_RIDGE = 0.02
+# See `Rule.prior`. Steps for each weight take related columns for independent evidence.
+_PRIOR, _SEPARABLE_PRIOR = 0.1, 1.0
+_TYPICAL = stream.Terms._fields.index("typical")
 
 
 class Stream:
@@ -82,86 +44,71 @@ class Stream:
 
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self.settings, self.outputs = settings, outputs
-        self.shape = loss_shape(settings)
-        decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
-        numbers = [settings.l1, settings.l2, settings.positive, settings.fit_intercept, decay]
-        self.options = np.array(numbers, dtype=np.float64)
-        if settings.penalty_scale is not None:
-            self.options = np.append(self.options, settings.penalty_scale)
-
-    @functools.cached_property
-    def _absorb_batch(self) -> Any:
-        settings = self.settings
-        solve = solve_sparse if settings.constrained else solve_smooth
-        return absorb_batch("", self.outputs.evaluate, solve, settings.loss.quadratic)
+        self._shapes = np.tile(loss_shape(settings), (len(outputs.columns), 1))
+        self._decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
+        self._staleness = _STALENESS * settings.loss.kinked
+        self._margins = outputs.evaluate in MARGIN_LOSSES
 
     def update(
-        self, block: Block, model: Array, memory: Memory | None, seed: Callable[[], int]
+        self, block: Block, model: Array, memory: Memory | Fitted | None, seed: Callable[[], int]
     ) -> tuple[Array, Memory, float]:
         """Learn from rows with positive weights, overwriting `model`.
 
         Returns the model, a new memory, and the rows' summed loss beforehand.
         """
-        (k, width), before = model.shape, None
+        before, n = None, block.n_rows
         if memory is None:
+            before, memory = self._loss(block, model), self._begin(block, model)
+        elif isinstance(memory, Fitted):
+            memory = resumed(memory, self.outputs, block.n_features, block.sparse)
+        if self.settings.chooses_alpha and memory.choice is None:
+            free = self.settings.penalty_scale is None
+            memory = memory._replace(choice=evidence.first_choice(block.total_weight() / n, free))
+        row_work = model.size * model.shape[1]
+        if n <= _PIECE_ROWS and row_work * (n + model.size) < _SMALL_WORK:
+            memory, loss = self._learn_piece(block, model, memory)
+            return model, memory, loss if before is None else before
+        pieces = self._pieces(block, memory)
+        if before is None and len(pieces) > 1:
             before = self._loss(block, model)
-            memory = _empty(k, width, block_size(k, width, self.outputs.group), block.sparse)
-            self._begin(block, model, memory)
-        elif memory["method"] == "fit":
-            memory = from_fit(memory, model)
-        else:
-            memory = memory.copy()
-            for name in _OVERWRITTEN[memory["method"]]:
-                memory[name] = memory[name].copy()
-        if memory["method"] == "matrix":
-            absorb, size = self._with_matrix, memory["hessian"].shape[1]
-            row_work = k * width * size
-            if row_work * (block.n_rows + size) < 2**22 and block.n_rows <= 4096:
-                loss = absorb(block, model, memory)
-                return model, memory, loss if before is None else before
-            length = max(min(2**31 // row_work, 2**20 // k, 4096), 64)
-        else:
-            absorb = self._with_diagonal
-            length = max(2**24 * block.n_rows // (k * (block.size + 8 * block.n_rows)), 1)
-        if before is None and block.n_rows > length:
-            before = self._loss(block, model)
-        with serial_blas() if memory["method"] == "matrix" else contextlib.nullcontext():
-            for start in range(0, block.n_rows, length):
-                part = block.take(slice(start, start + length)) if block.n_rows > length else block
-                loss = absorb(part, model, memory)
+        with serial_blas():
+            for rows in pieces:
+                piece = block.take(rows) if len(pieces) > 1 else block
+                memory, loss = self._learn_piece(piece, model, memory)
         return model, memory, loss if before is None else before
 
-    def _begin(self, block: Block, model: Array, memory: Memory) -> None:
-        settings, (k, width) = self.settings, model.shape
-        # Starting near the first rows keeps offsets in X and y from costing digits.
-        if settings.fit_intercept and not block.labelled:
-            mean = np.average(block.y, axis=0, weights=block.weights_of(slice(None)))
-            model[:, -1] = np.log(np.where(mean > 0, mean, 1.0)) if settings.loss.domain else mean
-        if memory["method"] != "matrix":
-            return
-        if settings.fit_intercept:
-            memory["moments"][0] = block.take(slice(1)).dense()[0]
-        if block.labelled and not settings.loss.quadratic and k * width <= _MAX_COUPLED:
-            memory["pools"] = replay.no_pools(max(k, 2), width - 1)
+    def penalty(self, memory: Memory, n_features: int) -> tuple[float, Array | None]:
+        """The alpha and the scales that a memory's model was learned with."""
+        settings, choice = self.settings, memory.choice
+        if not settings.chooses_alpha or choice is None:
+            return settings.alpha, settings.penalty_scale
+        alpha = choice.strength / memory.tally.weight
+        if not choice.robust or settings.penalty_scale is not None:
+            return alpha, self._scales(choice)
+        own = np.empty(memory.profile.shape[1])
+        stream.robust_scales()(memory.profile, memory.tally.seen, settings.fit_intercept, own)
+        if memory.columns is None:
+            return alpha, own
+        scales = np.ones(n_features)
+        scales[memory.columns[:-1]] = own
+        return alpha, scales
 
-    def _with_matrix(self, block: Block, model: Array, memory: Memory) -> float:
-        pools = memory.get("pools")
-        if pools is None:
-            return self._absorb(block, model, memory)
-        before = self._loss(block, model)
-        if math.isnan(before):
-            raise NotFiniteError
-        batch = replay.with_stand_ins(pools, block)
-        if batch is not None:
-            for name in ("tally", "gradient", "hessian"):
-                memory[name].fill(0.0)
-            memory["moments"][1] = 0.0
-        self._absorb(batch or block, model, memory)
-        memory["pools"] = pools = replay.pooled(pools, block, rebuilt=batch is not None)
-        memory["tally"][stream.COUNT] = pools["rows"]
-        if not replay.looks_sorted(pools) or self.settings.half_life or model.size > _MAX_COUPLED:
-            del memory["pools"]
-        return before
+    def _scales(self, choice: Choice | None) -> Array | None:
+        given = self.settings.penalty_scale
+        return choice.scales if given is None and choice else given
+
+    def _pieces(self, block: Block, memory: Memory) -> list[Array]:
+        k, d, n = len(self.outputs.columns), block.n_features, block.n_rows
+        quadratic, length = memory.quadratic, _PIECE_ROWS
+        if isinstance(quadratic, Root):
+            length = _PIECE_WORK // (d * (d + k))
+        elif isinstance(quadratic, Whole):
+            length = _PIECE_WORK // quadratic.hessian.size
+        count = -(-n // max(min(length, _PIECE_ROWS, _PIECE_SCORES // k), _FEWEST_ROWS))
+        if self._decay < 1:
+            return np.array_split(np.arange(n), count)
+        # Each piece is a sample of the whole chunk, so the order within it does not matter.
+        return [np.arange(first, n, count) for first in range(count)]
 
     @np.errstate(all="ignore")
     def _loss(self, block: Block, model: Array) -> float:
@@ -169,18 +116,183 @@ class Stream:
         sums = objective.sums_at(model[None])
         return float(sums.loss.sum() * sums.weight)
 
-    def _absorb(self, block: Block, model: Array, memory: Memory) -> float:
-        X = block.X if block.layout == "C_float64" else block.dense()
-        hessian = memory["hessian"]
-        spare = matrix_scratch(len(X), *model.shape, self.outputs.group, hessian.shape[1])
-        loss = self._absorb_batch(
-            X, block.y, block.weights, block.labelled, self.outputs.columns,
-            self.outputs.group, self.shape, self.options, model, memory["tally"],
-            memory["moments"], memory["gradient"], hessian, np.empty(spare),
-        )  # fmt: skip
+    @np.errstate(all="ignore")
+    def _begin(self, block: Block, model: Array) -> Memory:
+        """Starting near the first rows keeps offsets in X and y from costing digits."""
+        settings, k, d = self.settings, len(model), block.n_features
+        if settings.fit_intercept and not block.labelled:
+            mean = np.average(block.y, axis=0, weights=block.weights_of(slice(None)))
+            model[:, -1] = np.log(np.where(mean > 0, mean, 1.0)) if settings.loss.domain else mean
+        covering, known = forms.covers_all(self.outputs, d, block.sparse), None
+        first = block.take(slice(_CENTRE_ROWS))
+        if not covering:
+            known = np.append(np.unique(first.X.indices), d).astype(np.int64)
+            first, d = first.replace(X=first.X[:, known[:-1]]), len(known) - 1
+        centre = np.zeros(d)
+        if settings.fit_intercept:
+            # Where most rows are zero, so is the median.
+            common = np.flatnonzero(2 * np.ravel((first.X != 0).sum(axis=0)) >= first.n_rows)
+            centre[common] = np.median(Block(first.X[:, common].copy()).dense(), axis=0)
+        pooled = block.labelled and not settings.loss.quadratic and rebuild.affordable(k, d)
+        return Memory(
+            columns=known,
+            tally=Tally(0.0, 0.0, 0.0),
+            levels=np.zeros((k, 2)),
+            profile=np.zeros((len(stream.Profile._fields), d)),
+            quadratic=forms.empty(self.outputs, centre, covering),
+            pools=Pools.empty(max(k, 2), d, covering) if pooled else None,
+            choice=None,
+            fitted=False,
+        )
+
+    def _learn_piece(self, block: Block, model: Array, memory: Memory) -> tuple[Memory, float]:
+        if memory.columns is None:
+            return self._learn_choosing(block.row_major(), model, memory)
+        block, memory = columns.meet(block, memory)
+        used = model.take(memory.columns, axis=1)  # type: ignore[arg-type]
+        memory, loss = self._learn_choosing(block, used, memory)
+        for row, own in zip(model, used, strict=True):
+            row[memory.columns] = own
+        return memory, loss
+
+    def _learn_choosing(self, block: Block, model: Array, old: Memory) -> tuple[Memory, float]:
+        """Learn from a block, and choose alpha again if that is due."""
+        if not self.settings.chooses_alpha or old.choice is None:
+            return self._learn(block, model, old)[:2]
+        start = model.copy()
+        memory, loss, chunk = self._learn(block, model, old)
+        assert memory.choice is not None
+        if memory.tally.seen < memory.choice.due:
+            return memory, loss
+        used = old.choice
+        for _ in range(_MAX_CHOICES):
+            choice = self.chosen(chunk, model, memory)
+            factor = max(choice.strength / used.strength, used.strength / choice.strength)
+            if choice.robust == used.robust and factor < _SETTLED:
+                break
+            model[:], used = start, choice
+            memory, _, chunk = self._learn(block, model, old._replace(choice=used))
+        return memory._replace(choice=used._replace(due=choice.due)), loss
+
+    @np.errstate(all="ignore")
+    def chosen(self, chunk: Chunk, model: Array, memory: Memory) -> Choice:
+        """The penalty that the evidence in a memory favours."""
+        scales = self._own_scales(memory, memory.choice)
+        return evidence.chosen(chunk, model, memory, scales, self.settings.l1_ratio)
+
+    def _own_scales(self, memory: Memory, choice: Choice | None) -> Array | None:
+        scales = self._scales(choice)
+        return scales if scales is None or memory.columns is None else scales[memory.columns[:-1]]
+
+    def _prior(self, memory: Memory) -> float:
+        """A matrix needs one only where no ridge, nor a fit, steadies the first rows."""
+        settings = self.settings
+        if isinstance(memory.quadratic, Separable):
+            return 0.0 if settings.chooses_alpha and not settings.l1 else _SEPARABLE_PRIOR
+        return 0.0 if settings.l2 or memory.fitted else _PRIOR
+
+    def opened(self, block: Block, model: Array, old: Memory) -> tuple[Chunk, Array, float]:
+        """Score and count rows. Also returns the new profile, and the summed loss."""
+        settings, outputs, k, n = self.settings, self.outputs, len(model), block.n_rows
+        weights, decay = block.weights if len(block.weights) else None, 1.0
+        if self._decay < 1:
+            ages = self._decay ** np.arange(n - 1, -1, -1.0)
+            weights = ages if weights is None else ages * weights
+            rows, decay = ages.sum(), self._decay**n
+        else:
+            rows = n
+        weight = decay * old.tally.weight + (n if weights is None else weights.sum())
+        choice = old.choice if settings.chooses_alpha else None
+        strength = choice.strength if choice else settings.alpha * weight
+        scales = self._own_scales(old, choice)
+        earlier = old.tally.seen / (old.tally.seen + n)
+        rule = stream.Rule(
+            weight,
+            decay * old.tally.rows + rows,
+            old.tally.seen + n,
+            decay,
+            earlier**self._staleness,
+            self._margins,
+            strength * settings.l1_ratio,
+            strength * (1 - settings.l1_ratio),
+            choice is not None and choice.robust and scales is None,
+            type(old.quadratic) is Whole,
+            self._prior(old),
+            settings.positive,
+            settings.fit_intercept,
+            block.labelled,
+            outputs.group,
+        )
+        levels, profile, shapes = old.levels.copy(), old.profile.copy(), self._shapes.copy()
+        table, work = (
+            np.empty((len(stream.Terms._fields), model.shape[1])),
+            np.empty((3 * k + 3, n)),
+        )
+        loss = stream.open_chunk(block.layout, outputs.evaluate)(
+            block.rows,
+            block.y,
+            NO_VECTOR if weights is None else weights,
+            outputs.columns,
+            model,
+            tuple(rule),
+            NO_VECTOR if scales is None else scales,
+            levels,
+            profile,
+            table,
+            shapes,
+            work,
+        )
         if math.isnan(loss):
             raise NotFiniteError
-        return loss
+        if old.fitted and rule.prior:
+            # It must steady new columns without pulling against the fit.
+            terms = stream.terms_of(table)
+            np.maximum(terms.floor, terms.prior, out=terms.floor)
+            terms.prior.fill(0.0)
+        chunk = Chunk(block, work[:k], work[-1], rule, levels, table, shapes, outputs.evaluate)
+        return chunk, profile, loss
 
-    def _with_diagonal(self, block: Block, model: Array, memory: Memory) -> float:
-        return online_diagonal.absorb(block, model, memory, self.outputs, self.shape, self.options)
+    def _learn(self, block: Block, model: Array, old: Memory) -> tuple[Memory, float, Chunk]:
+        chunk, profile, loss = self.opened(block, model, old)
+        rule, quadratic, pools, moved = chunk.rule, old.quadratic, old.pools, False
+        if pools is not None:
+            earlier = pools.aged(rule.decay) if rule.decay < 1 else pools
+            pools, moved = earlier.added(
+                block, chunk.weights, chunk.table[_TYPICAL], rule.rows, rule.seen
+            )
+            if 0.0 in pools.anchor.tolist():
+                chunk.terms.l2[-1] = _INTERCEPT_RIDGE * rule.weight / rule.rows
+            # A new penalty, too, makes the quadratic stale while rows are fewer than weights.
+            due = old.choice is not None and old.choice.due <= rule.seen < model.size
+            moved = moved or (due and pools.tiers > 1)
+            if moved:
+                pools, moved = pools.anchored(), bool(earlier.weight.any())
+            if moved and not rebuild.affordable(len(model), block.n_features):
+                pools, moved = None, False
+        if not moved and isinstance(quadratic, Root | Whole | Separable):
+            quadratic = absorb(chunk, model, quadratic)
+        else:
+            with np.errstate(all="ignore"):
+                own = old._replace(profile=profile)
+                quadratic = self.solved(chunk, model, own, earlier if moved else None)
+        choice = old.choice
+        if moved and choice and choice.due < math.inf:
+            choice = choice._replace(due=0.0)
+        tally = Tally(rule.weight, rule.rows, rule.seen)
+        memory = Memory(
+            old.columns, tally, chunk.levels, profile, quadratic, pools, choice, old.fitted
+        )
+        return memory, loss, chunk
+
+    def solved(self, chunk: Chunk, model: Array, memory: Memory, pools: Pools | None) -> Quadratic:
+        """Learn a chunk on top of the quadratic or, if they are given, of the pools."""
+        quadratic, form = memory.quadratic, (memory.profile, chunk.rule.seen, memory.columns)
+        if isinstance(quadratic, Bordered):
+            quadratic = forms.fitting(quadratic, *form)
+        if pools is None or isinstance(quadratic, Root):
+            return absorb(chunk, model, quadratic)
+        if not isinstance(quadratic, Separable):
+            return rebuild.rebuilt(chunk, model, pools, quadratic)
+        return forms.fitting(
+            rebuild.rebuilt(chunk, model, pools, quadratic.bordered()).bordered(), *form
+        )

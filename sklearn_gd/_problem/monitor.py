@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,8 @@ class Outcome(NamedTuple):
     reason: str
     gap: float
     optimizer: str
-    # What partial_fit needs in order to carry on: plain arrays and numbers.
-    memory: dict[str, Any]
+    # What partial_fit needs in order to carry on; each mode has its own kind.
+    memory: object
 
 
 class Monitor:

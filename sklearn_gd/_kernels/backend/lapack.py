@@ -27,7 +27,11 @@ def _link(library: str, name: str, n_arguments: int) -> Any:
 
 _dpotrf = _link("lapack", "dpotrf", 5)
 _dsyrk = _link("blas", "dsyrk", 10)
-_UPPER, _PLAIN = ord("U"), ord("N")
+_dtpqrt = _link("lapack", "dtpqrt", 12)
+_dtpmqrt = _link("lapack", "dtpmqrt", 17)
+_UPPER, _PLAIN, _LEFT, _TRANSPOSED = map(ord, "UNLT")
+# The reflections that LAPACK applies at a time.
+PANEL = 32
 
 
 @helper
@@ -67,3 +71,39 @@ def add_gram(sign: float, rows: Array, corner: int, n: int, out: Array, spare: A
     source = np.int64(rows.ctypes.data) + 8 * corner
     block = np.int64(out.ctypes.data) + 8 * corner * (len(out) + 1)
     _dsyrk(at, at + 8, at + 16, at + 24, factors, source, at + 32, factors + 8, block, at + 32)
+
+
+@helper
+def reflect_rows(factor: Array, first: int, rows: Array, spare: Array) -> None:
+    """The QR update of `stream_root.fold`, in panels; `spare` takes two of them."""
+    size, d = factor.shape
+    numbers = carve(spare, (9,))[0].view(np.int64)
+    panels = carve(spare[9:], (2, PANEL * size))[0]
+    numbers[0], numbers[1], numbers[2] = rows.shape[1], d - first, 0
+    numbers[3], numbers[4], numbers[5] = min(PANEL, d - first), d, size - d
+    numbers[6], numbers[7] = _LEFT, _TRANSPOSED
+    at = np.int64(numbers.ctypes.data)
+    m, n, zero, panel, stride, k, info = at, at + 8, at + 16, at + 24, at + 32, at + 40, at + 64
+    corner, own = np.int64(factor[first].ctypes.data) + 8 * first, rows[first].ctypes.data
+    block, work = panels[0].ctypes.data, panels[1].ctypes.data
+    _dtpqrt(m, n, zero, panel, corner, stride, own, m, block, panel, work, info)
+    top, rest = np.int64(factor[d].ctypes.data) + 8 * first, rows[d].ctypes.data
+    _dtpmqrt(
+        at + 48,
+        at + 56,
+        m,
+        k,
+        n,
+        zero,
+        panel,
+        own,
+        m,
+        block,
+        panel,
+        top,
+        stride,
+        rest,
+        m,
+        work,
+        info,
+    )
