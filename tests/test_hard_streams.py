@@ -59,7 +59,7 @@ def test_forgetting_leaves_a_stuck_column_alone(form, loss):
 
 
 @pytest.mark.parametrize("alpha", [1e-4, "auto"])
-@pytest.mark.parametrize(("place", "size"), [(0, 100), (50, 1), (3000, 100)])
+@pytest.mark.parametrize(("place", "size"), [(0, 1), (0, 100), (50, 1), (3000, 100)])
 def test_one_wild_cell_does_not_erase_its_column(alpha, place, size):
     X, y = base_data(C, n=5000, d=5)
     X[place, 0], y[place] = 999999, 1

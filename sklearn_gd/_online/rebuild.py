@@ -14,6 +14,7 @@ import numpy as np
 
 from .._kernels.class_sums import LARGEST
 from .._kernels.compiler import Array
+from .._kernels.stream import profile_of
 from .absorb import absorb
 from .chunk import Chunk
 from .pools import Pools
@@ -36,6 +37,12 @@ def _count(k: int) -> int:
 def affordable(k: int, d: int) -> bool:
     """Whether the stand-ins for k outputs fit in memory."""
     return max(k, 2) * _count(k) * max(d, k) <= _MAX_ENTRIES
+
+
+def has_outlier(profile: Array, typical: Array) -> bool:
+    """Whether some column's spread is that of cells which the pools would cut."""
+    own = profile_of(profile)
+    return bool((own.scatter > own.used * (LARGEST * typical) ** 2).any())
 
 
 @functools.lru_cache(4)

@@ -34,6 +34,8 @@ _CENTRE_ROWS = 255
 _STALENESS = 0.5
 # In rows: it keeps a classifier's intercepts finite while some class has not been seen.
 _INTERCEPT_RIDGE = 0.02
+# By so many rows, an outlier among the first can be told, and unlearned through the pools.
+_TELLING_ROWS = 64
 # See `Rule.prior`. Steps for each weight take related columns for independent evidence.
 _PRIOR, _SEPARABLE_PRIOR = 0.1, 1.0
 _TYPICAL = stream.Terms._fields.index("typical")
@@ -265,6 +267,8 @@ class Stream:
             # A new penalty, too, makes the quadratic stale while rows are fewer than weights.
             due = old.choice is not None and old.choice.due <= rule.seen < model.size
             moved = moved or (due and pools.tiers > 1)
+            if old.tally.seen < _TELLING_ROWS <= rule.seen and pools.tiers > 1:
+                moved = moved or rebuild.has_outlier(profile, chunk.terms.typical[:-1])
             if moved:
                 pools, moved = pools.anchored(), bool(earlier.weight.any())
             if moved and not rebuild.affordable(len(model), block.n_features):
