@@ -81,12 +81,12 @@ def reach(objective: Objective, model: Array) -> float:
     with arithmetic(objective):
         problems = prepared(objective, 0)
         solutions = rounds(problems, problems[0].design.centred(model))
-        return min(own.objective for own in itertools.islice(solutions, _REACH_STEPS + 1))
+        return min(solution.objective for solution in itertools.islice(solutions, _REACH_STEPS + 1))
 
 
 def _outcome(solution: Solution, model: Array, monitor: Monitor, memory: Fitted) -> Outcome:
     gap, stop = solution.gap, monitor.stopped_by
-    optimizer = max(solution.iterates, key=lambda own: own.certificate.gap).optimizer
+    optimizer = max(solution.iterates, key=lambda latest: latest.certificate.gap).optimizer
     if monitor.best_model is not None and monitor.best_iteration < len(monitor.history) - 1:
         # The model is an earlier iterate.
         excess = monitor.history[monitor.best_iteration][0] / (solution.objective or math.nan)

@@ -42,18 +42,18 @@ def _defaults(cls: type) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
 
 
-def _score_rows(own: dict[str, Any], finish: Finish, X: Any, min_rows: int = 1) -> Array:
+def _score_rows(attributes: dict[str, Any], finish: Finish, X: Any, min_rows: int = 1) -> Array:
     X = inputs.as_matrix(X, "X", min_rows)
     # Users may have replaced these, and the kernel checks no shapes.
-    coef = np.array(own["coef_"], np.float64, copy=None, order="C", ndmin=2)
-    intercept = np.array(own["intercept_"], np.float64, ndmin=1)
+    coef = np.array(attributes["coef_"], np.float64, copy=None, order="C", ndmin=2)
+    intercept = np.array(attributes["intercept_"], np.float64, ndmin=1)
     if X.shape[1] != coef.shape[1] or len(intercept) != len(coef):
-        inputs.require_width(own["_name"], X.shape[1], coef.shape[1])
+        inputs.require_width(attributes["_name"], X.shape[1], coef.shape[1])
         intercept = np.broadcast_to(intercept, len(coef)).copy()
-    scores, finite = tasks.scores(X, coef, intercept, own["n_jobs"])
+    scores, finite = tasks.scores(X, coef, intercept, attributes["n_jobs"])
     if not finite:
-        inputs.refuse_overflow(InMemory(Block(X), 1), own.get("feature_names_in_"))
-    return finish(scores, own["_state"])
+        inputs.refuse_overflow(InMemory(Block(X), 1), attributes.get("feature_names_in_"))
+    return finish(scores, attributes["_state"])
 
 
 class BaseGD(CallbackSupportMixin, BaseEstimator):
@@ -78,8 +78,10 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: value for name, value in super().__getstate__().items() if name != "_plan"}
-        return saved(own) if "_state" in own else own
+        attributes = {
+            name: value for name, value in super().__getstate__().items() if name != "_plan"
+        }
+        return saved(attributes) if "_state" in attributes else attributes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(restored(state) if "_state" in state else state)
@@ -110,10 +112,10 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
 
     def _settings(self, streaming: bool, **overrides: Any) -> Settings:
         # A subclass may take fewer parameters; the defaults are those of our own class.
-        own = next(cls for cls in type(self).__mro__ if "_encoding_type" in vars(cls))
-        defaults = _defaults(own)
+        public_class = next(cls for cls in type(self).__mro__ if "_encoding_type" in vars(cls))
+        defaults = _defaults(public_class)
         params = {name: getattr(self, name) for name in defaults} | overrides
-        return read_settings(params, defaults, own._losses, streaming)  # type: ignore[attr-defined]
+        return read_settings(params, defaults, public_class._losses, streaming)  # type: ignore[attr-defined]
 
     def _seed(self) -> int:
         if isinstance(self.random_state, int | np.integer):
@@ -177,19 +179,19 @@ class BaseGD(CallbackSupportMixin, BaseEstimator):
 
     def _snapshot(self, X: Any) -> dict[str, Any]:
         """The attributes of one consistent model, whatever other threads are doing."""
-        own = vars(self).copy()
-        if "_state" not in own:
+        attributes = vars(self).copy()
+        if "_state" not in attributes:
             check_is_fitted(self)
-        inputs.require_names(self, X, own.get("feature_names_in_"))
-        own["_name"] = type(self).__name__
-        return own
+        inputs.require_names(self, X, attributes.get("feature_names_in_"))
+        attributes["_name"] = type(self).__name__
+        return attributes
 
     def _for_workers(self, X: Any, finish: Finish) -> Callable[[Any], Array]:
         """A function that predicts for one partition, without the solver's memory."""
-        own = self._snapshot(X)
-        state = {name: own["_state"][name] for name in ("trained_with", "encoding")}
+        attributes = self._snapshot(X)
+        state = {name: attributes["_state"][name] for name in ("trained_with", "encoding")}
         needed = ("coef_", "intercept_", "feature_names_in_", "_name")
-        light = {"_state": state, "n_jobs": 1, **{name: own.get(name) for name in needed}}
+        light = {"_state": state, "n_jobs": 1, **{name: attributes.get(name) for name in needed}}
         return functools.partial(_score_rows, light, finish, min_rows=0)
 
     def _predict(self, X: Any, finish: Finish) -> Any:

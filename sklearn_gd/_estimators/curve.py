@@ -29,7 +29,7 @@ def extended(curve: Curve, loss: float, weight: float, rows: int) -> Curve:
 
 def joined(curves: list[Curve]) -> Curve:
     """One point for all the rows of some streams."""
-    points = [point for own in curves for point in (*own[0], own[1][:3])]
+    points = [point for part in curves for point in (*part[0], part[1][:3])]
     if not points:
         return EMPTY[0], (math.nan, 1.0, 0, 1), 1
     loss, weight, rows = np.sum(points, axis=0).tolist()

@@ -75,11 +75,11 @@ def merge(models: Iterable[Model]) -> Model:
     assert isinstance(plan.stream, Stream)
     with serial_blas(), np.errstate(all="ignore"):
         pairs = zip(shards, encodings, strict=True)
-        parts = [_grown(shard, own, encoding, settings) for shard, own in pairs]
+        parts = [_grown(shard, member, encoding, settings) for shard, member in pairs]
         model, memory = merging.merged(plan.stream, *map(list, zip(*parts, strict=True)))
-    curve = curves.joined([own._state["curve"] for own in shards if "curve" in own._state])
+    curve = curves.joined([member._state["curve"] for member in shards if "curve" in member._state])
     n_iter, names = (
-        sum(vars(own)["n_iter_"] for own in shards),
+        sum(vars(member)["n_iter_"] for member in shards),
         vars(result).get("feature_names_in_"),
     )
     streaming.adopt(result, plan, streaming.Progress(model, memory, curve), n_iter, names)
@@ -99,12 +99,12 @@ def _snapshot(model: Model, index: int) -> Model:
 
 def _traits(model: BaseGD) -> dict[str, Any]:
     """All that models must have in common, by name."""
-    own, encoding = vars(model), model._state["encoding"]
+    attributes, encoding = vars(model), model._state["encoding"]
     multilabel = bool(encoding.get("indicator"))
     return {
         "type": type(model).__name__,
-        "n_features_in_": own["n_features_in_"],
-        "feature_names_in_": own.get("feature_names_in_"),
+        "n_features_in_": attributes["n_features_in_"],
+        "feature_names_in_": attributes.get("feature_names_in_"),
         "multilabel targets": multilabel,
         "outputs": len(encoding["classes"]) if multilabel else encoding.get("n_columns"),
         **model._state["trained_with"],
@@ -118,38 +118,40 @@ def _require_alike(model: BaseGD, index: int, first: BaseGD, settings: Settings)
             f"merge needs the curvature that the automatic mode remembers, but models[{index}] "
             "has none: it is in the classic mode, or its fit had not ended."
         )
-    own, expected = _traits(model), {**_traits(first), **trained_with(settings)}
+    found, expected = _traits(model), {**_traits(first), **trained_with(settings)}
     for name, value in expected.items():
-        if not np.array_equal(own.get(name), value):  # type: ignore[arg-type]
+        if not np.array_equal(found.get(name), value):  # type: ignore[arg-type]
             raise ValueError(
                 f"merge cannot join models that differ in {name}: models[{index}] has "
-                f"{own.get(name)!r}, but models[0] has {value!r}."
+                f"{found.get(name)!r}, but models[0] has {value!r}."
             )
 
 
 def _joined(encodings: list[Encoding]) -> Encoding:
-    labelled = [own for own in encodings if isinstance(own, LabelEncoding) and own.labelled]
+    labelled = [part for part in encodings if isinstance(part, LabelEncoding) and part.labelled]
     return functools.reduce(LabelEncoding.joined, labelled) if labelled else encodings[0]
 
 
 def _grown(
-    shard: BaseGD, own: Encoding, joint: Encoding, settings: Settings
+    shard: BaseGD, encoding: Encoding, joint: Encoding, settings: Settings
 ) -> tuple[Memory, Array]:
     """A shard's memory and model, with an output for each of all the classes."""
-    outputs, memory = Outputs.of(settings, own.n_columns, own.labelled), shard._state["memory"]
+    outputs = Outputs.of(settings, encoding.n_columns, encoding.labelled)
+    memory = shard._state["memory"]
     model = streaming.current_model(vars(shard), len(outputs.columns))
     if isinstance(memory, Fitted):
         memory = resumed(memory, outputs, model.shape[1] - 1, sparse=False)
-    if own.n_columns == joint.n_columns:
+    if encoding.n_columns == joint.n_columns:
         return memory, model
-    assert isinstance(own, LabelEncoding) and isinstance(joint, LabelEncoding)
+    assert isinstance(encoding, LabelEncoding) and isinstance(joint, LabelEncoding)
     if memory.pools is None and not settings.loss.quadratic:
         raise ValueError(
-            f"merge cannot join a model that has seen only the classes {own.classes.tolist()} of "
+            "merge cannot join a model that has seen only the classes "
+            f"{encoding.classes.tolist()} of "
             f"{joint.classes.tolist()}, as it is too large to have kept their moments, or its fit "
             "had too few rows of one. Train it by partial_fit, or give every shard every class."
         )
     growth = Growth.of(
-        own.positions(joint), len(model), Outputs.of(settings, joint.n_columns, True)
+        encoding.positions(joint), len(model), Outputs.of(settings, joint.n_columns, True)
     )
     return growth.memory(memory), growth.model(model, settings.fit_intercept)

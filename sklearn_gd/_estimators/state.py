@@ -99,10 +99,10 @@ def _from_format_2(old: dict[str, Any], d: int) -> Fitted:
         if old["full"] is not None:
             centre[columns.searchsorted(old["full"])] = old["centre"]
     pools = None
-    if own := old.get("pools"):
-        totals = np.array([own["weight"], own["weight"] * own["rows"] / own["weight"].sum()])
-        anchor = own["rebuilt_at"] / own["rebuilt_at"].sum()
-        pools = Pools(totals, anchor, Scatters(own["mean"], np.tril(own["scatter"])))
+    if kept := old.get("pools"):
+        totals = np.array([kept["weight"], kept["weight"] * kept["rows"] / kept["weight"].sum()])
+        anchor = kept["rebuilt_at"] / kept["rebuilt_at"].sum()
+        pools = Pools(totals, anchor, Scatters(kept["mean"], np.tril(kept["scatter"])))
     # The share that a dummy with these moments would have, which is all that can be known.
     density = np.maximum(centre**2 / (centre**2 + variance + 1e-300), 1 / max(count, 1.0))
     density = np.ones(len(centre)) if curvature.ndim == 3 else density

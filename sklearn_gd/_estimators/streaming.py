@@ -49,8 +49,8 @@ class Progress(NamedTuple):
 
 def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
     """Learn from a chunk; the estimator, whose lock the caller holds, changes in the last step."""
-    own = estimator.__dict__
-    state, plan = own.get("_state"), own.get("_plan")
+    attributes = estimator.__dict__
+    state, plan = attributes.get("_state"), attributes.get("_plan")
     settings = plan.stream.settings if plan else estimator._settings(streaming=True)
     if state is None:
         names = inputs.feature_names(estimator, X).get("feature_names_in_")
@@ -59,14 +59,14 @@ def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classe
         _check_growth(plan, plan.encoding.n_columns, X)
         model, memory = np.zeros((len(plan.stream.outputs.columns), X.shape[1] + 1)), None
     else:
-        names = own.get("feature_names_in_")
+        names = attributes.get("feature_names_in_")
         inputs.require_names(estimator, X, names)
         X, y, weights = inputs.as_parts("X", X, y, sample_weight, 0)
-        inputs.require_width(type(estimator).__name__, X.shape[1], own["n_features_in_"])
+        inputs.require_width(type(estimator).__name__, X.shape[1], attributes["n_features_in_"])
         plan = plan or _resumed_plan(estimator, settings, state)
         if not len(y):
             return
-        model, memory = current_model(own, len(plan.stream.outputs.columns)), state["memory"]
+        model, memory = current_model(attributes, len(plan.stream.outputs.columns)), state["memory"]
 
     require_scale_for_each_column(settings, X.shape[1])
     encoding, block = plan.encoding.chunk(settings, X, y, weights, classes)
@@ -96,7 +96,7 @@ def partial_fit(estimator: Estimator, X: Any, y: Any, sample_weight: Any, classe
 
     curve = state.get("curve", curves.EMPTY) if state else curves.EMPTY
     progress = Progress(model, memory, curves.extended(curve, loss, weight, block.n_rows))
-    adopt(estimator, plan, progress, own.get("n_iter_", 0) + 1, names)
+    adopt(estimator, plan, progress, attributes.get("n_iter_", 0) + 1, names)
 
 
 def current_model(attributes: Mapping[str, Any], n_outputs: int) -> Array:
@@ -110,16 +110,18 @@ def adopt(
     estimator: Estimator, plan: Plan, progress: Progress, n_iter: int, names: Array | None
 ) -> None:
     """Make an estimator a stream that has come so far, in one step."""
-    own, (encoding, stream), (model, memory, curve) = estimator.__dict__, plan, progress
-    settings, routine = stream.settings, plan is own.get("_plan")
+    attributes, (encoding, stream), (model, memory, curve) = estimator.__dict__, plan, progress
+    settings, routine = stream.settings, plan is attributes.get("_plan")
     fitted = encoding.attributes(model)
-    fitted["_state"] = state = own["_state"].copy() if routine else new_state(settings, encoding)
+    fitted["_state"] = state = (
+        attributes["_state"].copy() if routine else new_state(settings, encoding)
+    )
     fitted["n_iter_"], state["memory"], state["curve"] = n_iter, memory, curve
     if settings.chooses_alpha:
         assert isinstance(stream, online.Stream) and isinstance(memory, Memory)
         fitted["alpha_"], fitted["penalty_scale_"] = stream.penalty(memory, model.shape[1] - 1)
     if routine:
-        own.update(fitted)
+        attributes.update(fitted)
         return
     common = {
         "alpha_": settings.alpha,

@@ -45,18 +45,18 @@ def flatten(hessian: Array, start: Array, image: Array, x: Array, width: int) ->
     """Apply `flattening` to each block; `image` is the earlier memory times `start`."""
     size = hessian.shape[1]
     for b in range(len(hessian)):
-        own, bend, growth = image[b * size : (b + 1) * size], 0.0, 0.0
+        block_image, bend, growth = image[b * size : (b + 1) * size], 0.0, 0.0
         for a in range(size):
-            bend += own[a] * start[b * size + a]
-            growth += own[a] * (x[b * size + a] - start[b * size + a])
+            bend += block_image[a] * start[b * size + a]
+            growth += block_image[a] * (x[b * size + a] - start[b * size + a])
         mass = 0.0
         for a in range(width - 1, size, width):
             mass += hessian[b, a, a]
         factor = flattening(bend, growth, mass)
         for a in range(size if factor else 0):
-            row, scaled = hessian[b, a], factor * own[a]
+            row, scaled = hessian[b, a], factor * block_image[a]
             for j in range(size):
-                row[j] -= scaled * own[j]
+                row[j] -= scaled * block_image[j]
 
 
 @helper

@@ -149,10 +149,14 @@ def chunk_losses(evaluate: Function) -> Function:
         """The summed loss of two models, and of the zero model."""
         totals = 0.0, 0.0, 0.0
         for model in (before, after, after[:0]):
-            targets, scores, bends, own = _scored(X, y, weights, labelled, columns, model, spare)
+            targets, scores, bends, row_weights = _scored(
+                X, y, weights, labelled, columns, model, spare
+            )
             total = 0.0
             for c in range(0, len(columns), group):
-                total += evaluate(targets, scores, bends, own, c, c + group, len(y), shape)[0]
+                total += evaluate(targets, scores, bends, row_weights, c, c + group, len(y), shape)[
+                    0
+                ]
             totals = totals[1], totals[2], total
         return totals
 
@@ -302,19 +306,23 @@ def open_chunk(evaluate: Function) -> Function:
         """
         rule, k, n = Rule(*packed_rule), len(columns), len(y)
         spare = work.reshape(work.size)
-        targets, scores, bends, own = _scored(X, y, weights, rule.labelled, columns, model, spare)
+        targets, scores, bends, row_weights = _scored(
+            X, y, weights, rule.labelled, columns, model, spare
+        )
         _add_to_profile(X, n, rule.seen, profile, terms)
         entries = _set_terms(profile_of(profile), rule, scales, terms)
         # The levels forget fast: the first predictions say little about today's errors.
         fade, total, weight = max(1 - n / rule.rows, 0.0) ** 4, 0.0, 0.0
         for i in range(n):
-            weight += own[i]
+            weight += row_weights[i]
         for c in range(0, k if weight else 0, rule.group):
             shape, errors = shapes[c], 0.0
             skewed = lopsided and shape[CAP_ABOVE] != shape[CAP_BELOW]
             for i in range(n if skewed else 0):
-                errors += own[i] * abs(scores[c, i] - targets[c, i])
-            loss, _, squares = evaluate(targets, scores, bends, own, c, c + rule.group, n, shape)
+                errors += row_weights[i] * abs(scores[c, i] - targets[c, i])
+            loss, _, squares = evaluate(
+                targets, scores, bends, row_weights, c, c + rule.group, n, shape
+            )
             total += loss
             if skewed:
                 # About their values at the true quantile, which few rows on one side would upset.

@@ -124,7 +124,7 @@ def _newton_step(
     damped, spare = carve(spare, (size, size))
     pull, spare = carve(spare, (size,))
     for b in range(len(hessian)):
-        own = slice(b * size, (b + 1) * size)
+        places = slice(b * size, (b + 1) * size)
         copy(hessian[b], damped)
         for a in range(size):
             place = b * size + a
@@ -132,7 +132,7 @@ def _newton_step(
             diagonal += penalties.damping[place]
             damped[a, a] = diagonal if diagonal > 1e-280 else 1.0
             step[place], pull[a] = x[place], g[place] + penalties.l2[place] * x[place]
-        solve(damped, pull, step[own], penalties.l1[own], penalties.signed[own], spare)
+        solve(damped, pull, step[places], penalties.l1[places], penalties.signed[places], spare)
     for a in range(len(x)):
         step[a] -= x[a]
 

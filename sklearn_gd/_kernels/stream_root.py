@@ -200,32 +200,32 @@ def _fold_chunk(chunk: tuple[Array, Array, Array], rule: Rule, state: _State, sp
     for c in range(k):
         model[c, d] += dot(origin, 0, model, c)
     for top in range(0, n, _TILE):
-        own, part = weights[top : top + _TILE], X[top : top + _TILE]
-        rows, rest = carve(spare[_TILE:], (d + k, len(own)))
-        roots, total = spare[: len(own)], known
-        for i in range(len(own)):
-            total += own[i]
-            roots[i] = math.sqrt(own[i])
-        for i in range(len(own)):
+        tile_weights, part = weights[top : top + _TILE], X[top : top + _TILE]
+        rows, rest = carve(spare[_TILE:], (d + k, len(tile_weights)))
+        roots, total = spare[: len(tile_weights)], known
+        for i in range(len(tile_weights)):
+            total += tile_weights[i]
+            roots[i] = math.sqrt(tile_weights[i])
+        for i in range(len(tile_weights)):
             for j in range(d):
                 rows[j, i] = part[i, j] - centre[j]
         for c in range(k):
             residuals, given = rows[d + c], targets[c, top:]
-            for i in range(len(own)):
+            for i in range(len(tile_weights)):
                 residuals[i] = given[i] - model[c, d]
             for j in range(d):
                 weight, column = model[c, j], rows[j]
-                for i in range(len(own)):
+                for i in range(len(tile_weights)):
                     residuals[i] -= weight * column[i]
         # Rows about this point between the two means add just what the scatter gains.
         share = rule.intercept / total if total else 0.0
         between = 1 / (1 + math.sqrt(known * share))
         for j in range(d + k):
             mean, column = 0.0, rows[j]
-            for i in range(len(own)):
-                mean += own[i] * column[i]
+            for i in range(len(tile_weights)):
+                mean += tile_weights[i] * column[i]
             shift[j] = mean = mean * share
-            for i in range(len(own)):
+            for i in range(len(tile_weights)):
                 column[i] = roots[i] * (column[i] - between * mean)
         fold(factor, 0, rows, rest)
         for c in range(k):

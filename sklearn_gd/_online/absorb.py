@@ -73,13 +73,13 @@ def _with_root(chunk: Chunk, model: Array, old: Root) -> Root:
     iterative = rule.l2 > 0 and not constrained and len(centre) > _REFOLDED_COLUMNS
     learn = stream_root.absorb_squares("", constrained)
     if iterative and len(old.ridge):
-        ridge, own = old.ridge * rule.decay, chunk.terms.l2[:-1]
-        if (np.maximum(ridge, own) <= _STALE_RIDGE * np.minimum(ridge, own)).all():
+        ridge, new_ridge = old.ridge * rule.decay, chunk.terms.l2[:-1]
+        if (np.maximum(ridge, new_ridge) <= _STALE_RIDGE * np.minimum(ridge, new_ridge)).all():
             penalised, copies = old.preconditioner.copy(), (model.copy(), centre.copy())
             learn(*opened, table, *copies, penalised, ballast.copy(), NO_MATRIX, False, spare)
             learn(*opened, table, model, centre, factor, ballast, NO_MATRIX, False, spare)
             new = Root(centre, factor, ballast, rule.weight, penalised, ridge)
-            _solve_ridge(new, own, model)
+            _solve_ridge(new, new_ridge, model)
             return new
     penalised = np.empty(factor.shape) if rule.l2 > 0 and not constrained else NO_MATRIX
     _require_finite(learn(*opened, table, model, centre, factor, ballast, penalised, True, spare))
@@ -102,10 +102,10 @@ def _solve_ridge(root: Root, ridge: Array, model: Array) -> None:
     def precondition(gradient: Array) -> Array:
         return blas.dtrsv(penalised, blas.dtrsv(penalised, gradient, trans=1))
 
-    for own, residuals in zip(model, root.factor[d:], strict=True):
-        pull = blas.dtrmv(upper, residuals, trans=1) - ridge * own[:-1]
+    for output, residuals in zip(model, root.factor[d:], strict=True):
+        pull = blas.dtrmv(upper, residuals, trans=1) - ridge * output[:-1]
         step, _ = solve_by_products(multiply, precondition, pull, _RIDGE_TOLERANCE)
-        own += np.append(step, -step @ root.centre)
+        output += np.append(step, -step @ root.centre)
         residuals -= blas.dtrmv(upper, step)
     penalised[dead, dead] = 0.0
     _require_finite(model.sum())

@@ -166,8 +166,8 @@ class _Group:
         # A weight that the penalty or a bound can hold at zero stops there.
         side = np.where(x == 0, -np.sign(gradient), np.sign(x)) * (penalty.l1 + penalty.signed > 0)
         for cut in range(_MAX_CUTS):
-            own = step / 4**cut
-            if gain := self._move(np.where(side * (x + own) < 0, -x, own)):
+            shortened = step / 4**cut
+            if gain := self._move(np.where(side * (x + shortened) < 0, -x, shortened)):
                 return gain
         return 0.0
 
@@ -201,9 +201,9 @@ def absorb(chunk: Chunk, model: Array, memory: Bordered) -> Bordered:
     rows, parts = _Rows(chunk, memory), []
     model[:, -1] += model[:, :-1] @ memory.centre
     for group in chunk.groups:
-        own = _Group(chunk, rows, _aged(memory.part(group), chunk, group), group, model[group])
-        parts.append(own.minimise())
-        model[group] = own.x
+        problem = _Group(chunk, rows, _aged(memory.part(group), chunk, group), group, model[group])
+        parts.append(problem.minimise())
+        model[group] = problem.x
     model[:, -1] -= model[:, :-1] @ memory.centre
     centres, gradient, heavies, own_rows, diagonal = zip(*parts, strict=True)
     arrays = (

@@ -40,13 +40,18 @@ def first_choice(row_weight: float, free_scales: bool) -> Choice:
     return Choice(row_weight, free_scales, None, 0.0)
 
 
-def _spectrum(own: Bordered, remainder: Array, model: Array, scales: Array) -> tuple[Array, Array]:
+def _spectrum(
+    quadratic: Bordered, remainder: Array, model: Array, scales: Array
+) -> tuple[Array, Array]:
     """Curvatures along independent directions of scales * weights, and the pulls along them."""
-    heavy, inverse = own.heavy, np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0)
+    heavy, inverse = (
+        quadratic.heavy,
+        np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 0),
+    )
     values, weights = remainder[:, :-1] * inverse**2, model[:, :-1] * scales
-    gradient, mass = own.gradient[:, :-1] * inverse, own.diagonal[:, -1:]
+    gradient, mass = quadratic.gradient[:, :-1] * inverse, quadratic.diagonal[:, -1:]
     if len(heavy):
-        blocks, last = own.rows[:, :-1, heavy], own.rows[:, -1, heavy]
+        blocks, last = quadratic.rows[:, :-1, heavy], quadratic.rows[:, -1, heavy]
         # Each output's intercept is free, and takes its own mean out of the columns.
         means = np.divide(last, mass, out=np.zeros(last.shape), where=mass > 0)
         blocks, sizes = blocks - means[:, :, None] * last[:, None], np.ones(mass.shape)
@@ -84,21 +89,21 @@ def chosen(
     quadratic, rule, width = memory.quadratic, chunk.rule, model.shape[1]
     assert memory.choice is not None
     kept = memory.choice._replace(due=_GROWTH * rule.seen)
-    own = (quadratic.whole() if isinstance(quadratic, Root) else quadratic).bordered()
-    if len(own.heavy) > _MAX_HEAVY:
-        own = own.with_heavy(forms.heaviest(memory.profile, _MAX_HEAVY, own.heavy))
+    bordered = (quadratic.whole() if isinstance(quadratic, Root) else quadratic).bordered()
+    if len(bordered.heavy) > _MAX_HEAVY:
+        bordered = bordered.with_heavy(forms.heaviest(memory.profile, _MAX_HEAVY, bordered.heavy))
     # Whole weights count as repeated rows, and smaller ones still count every row.
     noise = min(rule.weight / rule.rows, 1.0)
     stiffness = float(np.mean([chunk.stiffness(group) for group in chunk.groups]))
     stiffness = _MARGIN_STIFFNESS if chunk.evaluate in MARGIN_LOSSES else stiffness
     if chunk.evaluate not in (logistic, softmax):
-        bend = own.diagonal[:, -1].mean() / rule.weight if rule.intercept else stiffness
+        bend = bordered.diagonal[:, -1].mean() / rule.weight if rule.intercept else stiffness
         noise *= memory.levels[:, 1].mean() / (bend or 1.0)
-    remainder, found = Completion(own).remainder, []
+    remainder, found = Completion(bordered).remainder, []
     ones, shares = np.ones(width - 1), profile_of(memory.profile).used / rule.seen
     for robust in (False, True) if scales is None else (False,):
         units = chunk.terms.scale[:-1] if robust else ones if scales is None else scales
-        values, pulls = _spectrum(own, remainder, model, units)
+        values, pulls = _spectrum(bordered, remainder, model, units)
         variance = shares @ np.divide(chunk.terms.scale[:-1], units, 0 * ones, where=units > 0) ** 2
         expected = _EXPECTED * stiffness * variance * rule.weight / rule.rows
         if expected > 0 and noise > 0:

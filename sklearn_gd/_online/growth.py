@@ -57,16 +57,16 @@ class Growth(NamedTuple):
             d = len(old.centre)
             factor = np.vstack([old.factor[:d], old.factor[d:][sources] * signs])
             return Root(old.centre, factor, old.ballast, old.mass)
-        own = old.bordered().part(sources)
+        kept = old.bordered().part(sources)
         # In a softmax, a class that has not been seen has had little probability.
         shares = np.where(signs == 0, 1 / group, 1.0)
-        gradient, rows = own.gradient * signs, own.rows * shares[:, :, None]
+        gradient, rows = kept.gradient * signs, kept.rows * shares[:, :, None]
         if isinstance(old, Separable):
-            return Separable(old.centre, gradient, own.diagonal * shares)
+            return Separable(old.centre, gradient, kept.diagonal * shares)
         k, width = gradient.shape
         size = forms.block_size(k, width, group) if isinstance(old, Whole) else 0
         if not size or not isinstance(old, Whole):
-            return Bordered(old.centre, gradient, own.heavy, rows, own.diagonal * shares)
+            return Bordered(old.centre, gradient, kept.heavy, rows, kept.diagonal * shares)
         return Whole(old.centre, gradient, rows if size == width else self._coupled(old, rows))
 
     def _coupled(self, old: Whole, blocks: Array) -> Array:

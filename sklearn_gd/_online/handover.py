@@ -96,11 +96,11 @@ def memory_of_fit(
     levels, gradient = np.zeros((len(x), 2)), np.empty(x.shape)
     parts = []
     for index, problem in enumerate(problems):
-        own = problem.columns - first
-        point, measured = known[index] if known else (problem.evaluate(x[own]), None)
+        places = problem.columns - first
+        point, measured = known[index] if known else (problem.evaluate(x[places]), None)
         # The gradient that makes x the optimum, so that the stream starts at rest.
-        gradient[own] = point.sums.gradient - penalty.least_subgradient(point.gradient, point.x)
-        levels[own[::group], 0], levels[own[::group], 1] = point.sums.loss, point.sums.squared_slope
+        gradient[places] = point.sums.gradient - penalty.least_subgradient(point.gradient, point.x)
+        levels[places[::group]] = np.column_stack([point.sums.loss, point.sums.squared_slope])
         parts.append(_curvature(problem, point, measured))
     if any(part.ndim == 2 for part in parts):
         parts = [
@@ -111,7 +111,7 @@ def memory_of_fit(
         parts = [own_blocks(part, design.width) for part in parts]
     curvature = np.concatenate(parts)
     if len(problems) > 1:
-        curvature = curvature[np.argsort(np.concatenate([own.columns for own in problems]))]
+        curvature = curvature[np.argsort(np.concatenate([part.columns for part in problems]))]
     if curvature.ndim == 3 and not design.all_live:
         curvature *= np.resize(design.live, curvature.shape[1])
     settings = design.settings

@@ -31,12 +31,12 @@ def _profile(one: Array, other: Array) -> Array:
 
 def _on_same_columns(memories: list[Memory], d: int) -> list[Memory]:
     everything = np.arange(d + 1)
-    own = [everything if memory.columns is None else memory.columns for memory in memories]
-    members = functools.reduce(np.union1d, own)
+    covered = [everything if memory.columns is None else memory.columns for memory in memories]
+    members = functools.reduce(np.union1d, covered)
     common = None if any(memory.columns is None for memory in memories) else members
     return [
         columns.widened(memory, members, members.searchsorted(known))._replace(columns=common)
-        for memory, known in zip(memories, own, strict=True)
+        for memory, known in zip(memories, covered, strict=True)
     ]
 
 
@@ -46,8 +46,8 @@ def _joined_roots(roots: list[Root], models: list[Array], intercept: bool) -> tu
     masses = np.array([root.mass for root in roots])
     # Each shard's mean row, with its mean residuals under the common model.
     means, rows = np.empty((len(roots), len(roots[0].factor))), []
-    for mean, root, own in zip(means, roots, models, strict=True):
-        step, factor = model - own, root.factor.copy()
+    for mean, root, shard_model in zip(means, roots, models, strict=True):
+        step, factor = model - shard_model, root.factor.copy()
         factor[d:] -= step[:, :-1] @ factor[:d]
         mean[:d], mean[d:] = root.centre, -step[:, :-1] @ root.centre - step[:, -1]
         rows.append(factor)
@@ -111,9 +111,9 @@ def merged(learner: Stream, memories: list[Memory], models: list[Array]) -> tupl
     settings, (k, width) = learner.settings, models[0].shape
     memories = _on_same_columns(memories, width - 1)
     known = memories[0].columns
-    models = [own if known is None else own.take(known, axis=1) for own in models]
+    models = [shard if known is None else shard.take(known, axis=1) for shard in models]
     profile = functools.reduce(_profile, (memory.profile for memory in memories))
-    roots = [own.quadratic for own in memories if isinstance(own.quadratic, Root)]
+    roots = [shard.quadratic for shard in memories if isinstance(shard.quadratic, Root)]
     quadratic: Quadratic
     if len(roots) == len(memories):
         quadratic, model = _joined_roots(roots, models, settings.fit_intercept)
@@ -122,7 +122,7 @@ def merged(learner: Stream, memories: list[Memory], models: list[Array]) -> tupl
     each, pools, stale = [memory.pools for memory in memories if memory.pools], None, False
     if len(each) == len(memories):
         pools = functools.reduce(Pools.joined, each).anchored()
-        stale = any(own.differ_from(pools) for own in each)
+        stale = any(shard.differ_from(pools) for shard in each)
     weights = [memory.tally.weight for memory in memories]
     memory = Memory(
         columns=known,

@@ -78,16 +78,22 @@ class Pools(NamedTuple):
         return class_sums.shares_differ()(other.totals, self.totals[1].sum(), self.anchor.copy())
 
     def mean(self, p: int) -> Array:
-        own = self.moments
-        return own.mean[p] if isinstance(own, Scatters) else own.sums[p] / self.weight[p]
+        moments = self.moments
+        return (
+            moments.mean[p] if isinstance(moments, Scatters) else moments.sums[p] / self.weight[p]
+        )
 
     def covariance(self, p: int) -> Array:
         """A matrix, or else its diagonal."""
-        own = self.moments
-        if isinstance(own, Powers):
-            return (own.squares[p] / self.weight[p] - self.mean(p) ** 2).clip(min=0)
-        shared = len(own.scatter) == 1
-        lower = own.scatter[0] / self.weight.sum() if shared else own.scatter[p] / self.weight[p]
+        moments = self.moments
+        if isinstance(moments, Powers):
+            return (moments.squares[p] / self.weight[p] - self.mean(p) ** 2).clip(min=0)
+        shared = len(moments.scatter) == 1
+        lower = (
+            moments.scatter[0] / self.weight.sum()
+            if shared
+            else moments.scatter[p] / self.weight[p]
+        )
         matrix = lower + lower.T
         np.fill_diagonal(matrix, lower.diagonal())
         return matrix
@@ -162,11 +168,13 @@ class Pools(NamedTuple):
         return Pools(totals, self.anchor[old] * (old >= 0), moments)
 
     def _tier(self, tier: int) -> "Pools":
-        own, (first, second) = slice(tier, None, self.tiers), self.moments
+        members, (first, second) = slice(tier, None, self.tiers), self.moments
         if len(second) == 1:
             second = second * (tier == 0)
-        moments = Scatters(first[own].copy(), second[own].copy() if len(second) > 1 else second)
-        return Pools(self.totals[:, own].copy(), self.anchor, moments)
+        moments = Scatters(
+            first[members].copy(), second[members].copy() if len(second) > 1 else second
+        )
+        return Pools(self.totals[:, members].copy(), self.anchor, moments)
 
     def _untiered(self) -> "Pools":
         if self.tiers == 1:
@@ -190,13 +198,13 @@ class Pools(NamedTuple):
             return Pools(one.totals + two.totals, self.anchor, sums)
         if self.tiers != other.tiers:
             return self._untiered().joined(other._untiered())
-        totals, own, theirs = self.totals + other.totals, self.moments, other.moments
+        totals, ours, theirs = self.totals + other.totals, self.moments, other.moments
         share = other.weight / np.where(totals[0] > 0, totals[0], 1.0)
-        step = theirs.mean - own.mean
+        step = theirs.mean - ours.mean
         rooted = step * np.sqrt(self.weight * share)[:, None]
-        if min(len(own.scatter), len(theirs.scatter)) == 1:
+        if min(len(ours.scatter), len(theirs.scatter)) == 1:
             between = np.tril(rooted.T @ rooted)
-            scatter = (own.scatter.sum(axis=0) + theirs.scatter.sum(axis=0) + between)[None]
+            scatter = (ours.scatter.sum(axis=0) + theirs.scatter.sum(axis=0) + between)[None]
         else:
-            scatter = own.scatter + theirs.scatter + np.tril(rooted[:, :, None] * rooted[:, None])
-        return Pools(totals, self.anchor, Scatters(own.mean + share[:, None] * step, scatter))
+            scatter = ours.scatter + theirs.scatter + np.tril(rooted[:, :, None] * rooted[:, None])
+        return Pools(totals, self.anchor, Scatters(ours.mean + share[:, None] * step, scatter))

@@ -58,8 +58,10 @@ class Whole(NamedTuple):
     def bordered(self) -> "Bordered":
         """With every column heavy, and no coupling between the outputs."""
         k, width = self.gradient.shape
-        own = self.hessian if self.hessian.shape[1] == width else own_blocks(self.hessian, width)
-        rows = np.broadcast_to(own, (k, width, width))
+        matrices = (
+            self.hessian if self.hessian.shape[1] == width else own_blocks(self.hessian, width)
+        )
+        rows = np.broadcast_to(matrices, (k, width, width))
         diagonal = rows.diagonal(axis1=1, axis2=2)
         return Bordered(self.centre, self.gradient, np.arange(width - 1), rows, diagonal)
 
@@ -112,8 +114,8 @@ class Bordered(NamedTuple):
         return self
 
     def part(self, outputs: slice | Array) -> "Bordered":
-        own = self.gradient[outputs], self.heavy, self.rows[outputs], self.diagonal[outputs]
-        return Bordered(self.centre, *own)
+        fields = self.gradient[outputs], self.heavy, self.rows[outputs], self.diagonal[outputs]
+        return Bordered(self.centre, *fields)
 
     def multiply(self, steps: Array) -> Array:
         return Completion(self).multiply(steps)
@@ -121,9 +123,9 @@ class Bordered(NamedTuple):
     def with_heavy(self, heavy: Array) -> "Bordered":
         if np.array_equal(heavy, self.heavy):
             return self
-        places, own = np.append(heavy, len(self.centre)), self.places
-        rows = self.rows[:, own.searchsorted(places)]
-        if len(new := np.flatnonzero(~np.isin(places, own))):
+        places, old_places = np.append(heavy, len(self.centre)), self.places
+        rows = self.rows[:, old_places.searchsorted(places)]
+        if len(new := np.flatnonzero(~np.isin(places, old_places))):
             for c, factor in enumerate(Completion(self).factors):
                 rows[c, new] = factor.solve(self.rows[c][:, places[new]].T) @ self.rows[c]
             rows[:, new, places[new]] = self.diagonal[:, places[new]]
@@ -144,8 +146,8 @@ class Bordered(NamedTuple):
 
     def separable(self, full: Array) -> "Separable":
         """Only the `full` columns, which hold no zeros, can stay centred."""
-        own = self.with_heavy(NO_COLUMNS).recentred(self.mean() * full)
-        return Separable(own.centre, own.gradient, own.diagonal)
+        light = self.with_heavy(NO_COLUMNS).recentred(self.mean() * full)
+        return Separable(light.centre, light.gradient, light.diagonal)
 
     def widened(self, places: Array, width: int) -> "Bordered":
         """With columns that have been zero so far; the present ones go to `places`."""

@@ -41,8 +41,8 @@ def affordable(k: int, d: int) -> bool:
 
 def has_outlier(profile: Array, typical: Array) -> bool:
     """Whether some column's spread is that of cells which the pools would cut."""
-    own = profile_of(profile)
-    return bool((own.scatter > own.used * (LARGEST * typical) ** 2).any())
+    columns = profile_of(profile)
+    return bool((columns.scatter > columns.used * (LARGEST * typical) ** 2).any())
 
 
 @functools.lru_cache(4)
@@ -76,8 +76,8 @@ class _Pool(NamedTuple):
 
     def directions(self, coef: Array) -> Array:
         """How a row changes with each of its standardised scores."""
-        own = self.covariance
-        moved = coef @ own if own.ndim == 2 else coef * own
+        covariance = self.covariance
+        moved = coef @ covariance if covariance.ndim == 2 else coef * covariance
         values, vectors = np.linalg.eigh(moved @ coef.T)
         live = values > max(_FLAT * values[-1], 1e-280)
         # The symmetric root, so that the stand-ins change smoothly with the weights.
@@ -90,30 +90,30 @@ class _Surrogate:
     def __init__(self, pools: list[_Pool], chunk: Chunk, model: Array) -> None:
         self.pools, self.model, coef = pools, model, model[:, :-1]
         points, shares = _standard_points(len(model))
-        self.directions = [own.directions(coef) for own in pools]
-        X = [own.mean + points @ each for own, each in zip(pools, self.directions, strict=True)]
-        labels = np.repeat([own.label for own in pools], len(points))
+        self.directions = [pool.directions(coef) for pool in pools]
+        X = [pool.mean + points @ each for pool, each in zip(pools, self.directions, strict=True)]
+        labels = np.repeat([pool.label for pool in pools], len(points))
         outputs = np.arange(len(model))[:, None] if len(model) > 1 else np.ones((1, 1))
-        weights = np.concatenate([own.weight * shares for own in pools])
+        weights = np.concatenate([pool.weight * shares for pool in pools])
         self.rows = chunk.with_rows(np.vstack(X), np.where(labels == outputs, 1.0, -1.0), weights)
         self.value, terms = 0.0, []
         for part in chunk, self.rows:
             scores = (part.block.X @ coef.T + model[:, -1]).T
             terms = [part.loss_at(scores[group], group) for group in chunk.groups]
-            self.value += sum(own[0] for own in terms)
+            self.value += sum(term[0] for term in terms)
         bare = model * (np.arange(model.shape[1]) < coef.shape[1])
         self.value += sum(chunk.penalty(group).values(bare[group]).sum() for group in chunk.groups)
-        self.slopes, self.bends = (np.vstack([own[i] for own in terms]) for i in (1, 2))
+        self.slopes, self.bends = (np.vstack([term[i] for term in terms]) for i in (1, 2))
 
     def _remainders(self, places: Array) -> Array:
         """Some rows of each pool's covariance, without the part that the stand-ins span."""
         d = len(self.pools[0].mean)
         out = np.zeros((len(self.pools), len(places) + 1, d + 1))
-        for rows, own, directions in zip(out, self.pools, self.directions, strict=True):
-            if own.covariance.ndim == 2:
-                rows[:-1, :-1] = own.covariance[places] - directions[:, places].T @ directions
+        for rows, pool, directions in zip(out, self.pools, self.directions, strict=True):
+            if pool.covariance.ndim == 2:
+                rows[:-1, :-1] = pool.covariance[places] - directions[:, places].T @ directions
             else:
-                rows[np.arange(len(places)), places] = own.covariance[places]
+                rows[np.arange(len(places)), places] = pool.covariance[places]
         return out
 
     def quadratic(self, like: Whole | Bordered) -> Whole | Bordered:
@@ -124,10 +124,10 @@ class _Surrogate:
         remainders = self._remainders(heavy)
         if isinstance(like, Bordered):
             variances = np.zeros((count, width))
-            for row, own, directions in zip(variances, self.pools, self.directions, strict=True):
-                full = own.covariance.ndim == 2
+            for row, pool, directions in zip(variances, self.pools, self.directions, strict=True):
+                full = pool.covariance.ndim == 2
                 row[:-1] = (
-                    own.covariance.diagonal() - (directions**2).sum(0) if full else own.covariance
+                    pool.covariance.diagonal() - (directions**2).sum(0) if full else pool.covariance
                 )
             rows = np.tensordot(bends, remainders, 1)
             return Bordered(like.centre, gradient, heavy, rows, bends @ variances.clip(min=0))

@@ -277,8 +277,8 @@ class Stream:
             quadratic = absorb(chunk, model, quadratic)
         else:
             with np.errstate(all="ignore"):
-                own = old._replace(profile=profile)
-                quadratic = self.solved(chunk, model, own, earlier if moved else None)
+                profiled = old._replace(profile=profile)
+                quadratic = self.solved(chunk, model, profiled, earlier if moved else None)
         choice = old.choice
         if moved and choice and choice.due < math.inf:
             choice = choice._replace(due=0.0)

@@ -84,9 +84,9 @@ def reflect_rows(factor: Array, first: int, rows: Array, spare: Array) -> None:
     numbers[6], numbers[7] = _LEFT, _TRANSPOSED
     at = np.int64(numbers.ctypes.data)
     m, n, zero, panel, stride, k, info = at, at + 8, at + 16, at + 24, at + 32, at + 40, at + 64
-    corner, own = np.int64(factor[first].ctypes.data) + 8 * first, rows[first].ctypes.data
+    corner, first_row = np.int64(factor[first].ctypes.data) + 8 * first, rows[first].ctypes.data
     block, work = panels[0].ctypes.data, panels[1].ctypes.data
-    _dtpqrt(m, n, zero, panel, corner, stride, own, m, block, panel, work, info)
+    _dtpqrt(m, n, zero, panel, corner, stride, first_row, m, block, panel, work, info)
     top, rest = np.int64(factor[d].ctypes.data) + 8 * first, rows[d].ctypes.data
     _dtpmqrt(
         at + 48,
@@ -96,7 +96,7 @@ def reflect_rows(factor: Array, first: int, rows: Array, spare: Array) -> None:
         n,
         zero,
         panel,
-        own,
+        first_row,
         m,
         block,
         panel,
