@@ -135,8 +135,9 @@ def test_poisson_stops_once_it_has_arrived():
     y = rng.poisson(0.018 * np.exp(X @ rng.normal(0, 0.5, 3000)))
     model = R("poisson").fit(X, y)
     assert_optimal(model, X, y)
-    # A Newton step lowers such a level's mean by a factor of e, and 1e-6 is 14 of them.
-    assert model.n_iter_ <= 3 * 14
+    # A Newton step lowers such a level's mean by a factor of e, and 1e-6 is 14 of them. Steps
+    # on older curvature do less, and their number moves with the rounding of the sums.
+    assert model.n_iter_ <= 4 * 14
 
 
 def test_a_square_lasso_with_almost_no_penalty():

@@ -8,7 +8,7 @@ import real_data
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import gap
 from scipy import sparse
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
@@ -199,6 +199,13 @@ def test_the_only_row_of_a_class_is_not_kept(form, place, method):
     model = C().fit(form(X), y) if method == "fit" else stream(C(), form(X), y, 50)
     kept = np.concatenate(numbers_in(model.__getstate__()["_state"]))
     assert not np.isclose(kept[:, None], X[place], rtol=1e-9, atol=0).any()
+
+
+@pytest.mark.parametrize("size", [1, 10, 50])
+def test_a_confident_stream_does_not_fall_for_a_heavy_penalty_in_raw_units(size):
+    X, y = load_wine(return_X_y=True)  # Sorted by class.
+    assert stream(C(), X[::2], y[::2], size).score(X[1::2], y[1::2]) > 0.93
+    assert stream(C(), X, y, size).score(X, y) > 0.98
 
 
 def test_a_chosen_penalty_keeps_the_regressor_calm():

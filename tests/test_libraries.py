@@ -82,7 +82,7 @@ def test_a_scipy_with_64_bit_integers():
     script = """
         import ctypes
         import llvmlite.binding, numpy as np
-        from support import R, base_data
+        from support import C, R, base_data
 
         calls, keep = set(), []
 
@@ -102,9 +102,13 @@ def test_a_scipy_with_64_bit_integers():
 
         widen("dpotrf", 5, [1, 3, 4])
         widen("dsyrk", 10, [2, 3, 6, 9])
-        X, y = base_data(d=40)
+        widen("dtpqrt", 12, [0, 1, 2, 3, 5, 7, 9])
+        widen("dtpmqrt", 17, [2, 3, 4, 5, 6, 8, 10, 12, 14])
+        X, y = base_data(d=300)
         exact = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0][:-1]
         assert np.allclose(R().partial_fit(X, y).coef_, exact)
-        assert calls == {("dpotrf", True), ("dsyrk", True)}, calls
+        X, labels = X[:, :40], X[:, 0] > 0
+        assert C(alpha=1e-4).partial_fit(X, labels).score(X, labels) > 0.95
+        assert calls == {(name, True) for name in ("dpotrf", "dsyrk", "dtpqrt", "dtpmqrt")}, calls
     """
     run(script)

@@ -206,10 +206,10 @@ def test_iris_and_diabetes_match_scikit_learn(solver):
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
-        (C(), 2),
-        (C(), 4),
-        (C("hinge"), 2),
-        (C("squared_hinge"), 3),
+        (C(alpha=1e-4), 2),
+        (C(alpha=1e-4), 4),
+        (C("hinge", alpha=1e-4), 2),
+        (C("squared_hinge", alpha=1e-4), 3),
         (C(penalty="l1", alpha=3e-4), 2),
         (R(alpha=1e-3), 2),
         (R(penalty="l1", alpha=1e-3), 2),

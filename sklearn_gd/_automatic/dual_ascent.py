@@ -23,8 +23,8 @@ _INTERCEPT_SHARE = 0.03
 _CALL_ENTRIES = 2**26
 # A visit to the rows that moved counts for at least this share of a whole sweep.
 _LEAST_VISIT = 1 / 20
-# It gives up once so many rounds have not halved its gap.
-_PATIENCE = 4
+# It gives up once so many rounds have not halved its gap. What follows it is far dearer.
+_PATIENCE = 16
 
 
 class Setup(NamedTuple):

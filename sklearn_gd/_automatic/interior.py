@@ -253,8 +253,13 @@ def _with_zeros(problem: Problem, before: State, state: State) -> Array:
 def _certified(problem: Problem, state: State, newton: _Newton, point: Point) -> Certificate:
     """Balance the slopes by Newton steps that leave the weights where they are, and certify."""
     terms, u, x = state.terms, state.u, state.x
-    for _ in range(2):  # The second corrects the rounding of the first.
-        step = newton.solve(terms.gradient(u) + problem.penalty.l2 * x, _BALANCE_RESIDUAL)
+    # Each corrects the errors of the one before. The last is exact in the heavy columns, even
+    # where conjugate gradients have run out of steps.
+    for last in (False, True) if newton.curvature.whole else (False, False, True):
+        gradient = terms.gradient(u) + problem.penalty.l2 * x
+        step = (
+            newton.curvature.solve(gradient) if last else newton.solve(gradient, _BALANCE_RESIDUAL)
+        )
         u, x = u - newton.give * terms.rise(step), x - step
     dual = terms.rows.dual(
         problem.design.row_scores(point.x), terms.slopes(u), newton.curvature.places

@@ -83,9 +83,9 @@ def _best(values: Array, pulls: Array, noise: float, expected: float) -> tuple[f
 
 
 def chosen(
-    chunk: Chunk, model: Array, memory: Memory, scales: Array | None, l1_ratio: float
+    chunk: Chunk, model: Array, memory: Memory, scales: Array | None, l1_ratio: float, raw: bool
 ) -> Choice:
-    """The best penalty in the given scales; with none, in the user's units or robust ones."""
+    """The best penalty in the given scales; with none, in robust ones or, if `raw`, the user's."""
     quadratic, rule, width = memory.quadratic, chunk.rule, model.shape[1]
     assert memory.choice is not None
     kept = memory.choice._replace(due=_GROWTH * rule.seen)
@@ -101,7 +101,7 @@ def chosen(
         noise *= memory.levels[:, 1].mean() / (bend or 1.0)
     remainder, found = Completion(bordered).remainder, []
     ones, shares = np.ones(width - 1), profile_of(memory.profile).used / rule.seen
-    for robust in (False, True) if scales is None else (False,):
+    for robust in (False,) if scales is not None else (False, True) if raw else (True,):
         units = chunk.terms.scale[:-1] if robust else ones if scales is None else scales
         values, pulls = _spectrum(bordered, remainder, model, units)
         variance = shares @ np.divide(chunk.terms.scale[:-1], units, 0 * ones, where=units > 0) ** 2

@@ -23,15 +23,12 @@ from .quadratics import Quadratic, Separable, Whole, spread
 _MAX_ENTRIES = 2**21
 # The classes' moments come from about so many rows, or so many for each class.
 _SAMPLE_ROWS, _ROWS_PER_CLASS = 1500, 100
-# A fit spends so many passes, plus a cost that is hardly felt, on what only a stream needs:
-# the classes' moments, or the matrix from which least squares goes on exactly.
-_PASSES, _UNFELT_COST = 1, 2e8
+# They are kept if they cost at most a pass, plus this much, which is hardly felt.
+_UNFELT_COST = 2e8
+# Least squares goes on exactly if its matrix costs no more than so many passes.
+_EXACT_PASSES = 32
 # A stream rounds a kink off over about this share of the first errors.
 _ROUNDING = 1 / 256
-
-
-def _budget(design: Design, k: int) -> float:
-    return _PASSES * pass_cost(design.objective, k) + _UNFELT_COST
 
 
 def _curvature(problem: Problem, point: Point, known: Curvature | None) -> Array:
@@ -40,7 +37,7 @@ def _curvature(problem: Problem, point: Point, known: Curvature | None) -> Array
     loss, planner = design.settings.loss, Planner(problem)
     small = len(design.objective.outputs.columns) * design.width**2 <= _MAX_ENTRIES
     if loss.quadratic and small and not (known and known.whole and known.plan.stride == 1):
-        exact = planner.exact(_budget(design, k))
+        exact = planner.exact(_EXACT_PASSES * pass_cost(design.objective, k))
         if not exact.bordered:
             known = Hessian.of_columns(problem).curvature(exact, problem.penalty.l2)
     if known is None or (loss.piecewise and problem.first_smoothing):
@@ -69,7 +66,8 @@ def _pools(design: Design, k: int) -> Pools | None:
     if outputs.evaluate not in MARGIN_LOSSES or n_classes * d * d > _MAX_ENTRIES:
         return None
     stride = design.data.n_rows // max(_SAMPLE_ROWS, _ROWS_PER_CLASS * n_classes) | 1
-    if design.data.n_rows / stride * dense_row_cost(d) > _budget(design, k):
+    budget = pass_cost(design.objective, k) + _UNFELT_COST
+    if design.data.n_rows / stride * dense_row_cost(d) > budget:
         return None
     (blocks,) = design.data.total(_sample, stride, effort=0)
     if not blocks[0].labelled:

@@ -167,8 +167,10 @@ class Stream:
         if memory.tally.seen < memory.choice.due:
             return memory, loss
         used = old.choice
-        for _ in range(_MAX_CHOICES):
-            choice = self.chosen(chunk, model, memory)
+        for attempt in range(_MAX_CHOICES):
+            # A confident model's quadratic flatters a heavy penalty in raw units. So those
+            # are kept only if the evidence still favours them once they are in force.
+            choice = self.chosen(chunk, model, memory, raw=not (attempt and used.robust))
             factor = max(choice.strength / used.strength, used.strength / choice.strength)
             if choice.robust == used.robust and factor < _SETTLED:
                 break
@@ -177,10 +179,10 @@ class Stream:
         return memory._replace(choice=used._replace(due=choice.due)), loss
 
     @np.errstate(all="ignore")
-    def chosen(self, chunk: Chunk, model: Array, memory: Memory) -> Choice:
+    def chosen(self, chunk: Chunk, model: Array, memory: Memory, raw: bool = True) -> Choice:
         """The penalty that the evidence in a memory favours."""
         scales = self._own_scales(memory, memory.choice)
-        return evidence.chosen(chunk, model, memory, scales, self.settings.l1_ratio)
+        return evidence.chosen(chunk, model, memory, scales, self.settings.l1_ratio, raw)
 
     def _own_scales(self, memory: Memory, choice: Choice | None) -> Array | None:
         scales = self._scales(choice)
