@@ -208,6 +208,21 @@ def test_a_confident_stream_does_not_fall_for_a_heavy_penalty_in_raw_units(size)
     assert stream(C(), X, y, size).score(X, y) > 0.98
 
 
+def test_a_long_tail_is_not_credited_to_the_last_class():
+    rng = np.random.default_rng(0)
+    X = np.column_stack(
+        [rng.standard_normal((6000, 3)), rng.choice([1, 10, 20, 100, 500, 10_000], 6000)]
+    )
+    y = X[:, 0] + rng.logistic(size=6000) > 2.5
+    order = np.argsort(y[:2000], kind="stable")
+    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(X[:2000], y[:2000])
+    ours, theirs = (
+        log_loss(y[2000:], model.predict_proba(X[2000:]))
+        for model in (stream(C(), X[order], y[order], 20), peer)
+    )
+    assert ours < 1.05 * theirs
+
+
 def test_a_chosen_penalty_keeps_the_regressor_calm():
     X, y = base_data(n=1100, d=50)
     y += 3 * np.random.default_rng(1).normal(size=1100)

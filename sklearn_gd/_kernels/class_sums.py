@@ -29,7 +29,8 @@ from .rows import entry, span, unsigned
 _HIGH, _HIGHER = 3.0, 8.0
 TIERS = 3
 # Cells are cut to this size. One outlier would spread a whole pool, and so erase its column.
-LARGEST = 32.0
+# A long tail must not be cut, or it would seem to belong to the class that comes last.
+LARGEST = 512.0
 # The moments of fewer rows would give them away.
 FEWEST_ROWS = 3
 # Classes count as having this many more rows, so that a first row is a finite change.
